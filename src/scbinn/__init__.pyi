@@ -1,0 +1,6 @@
+from . import get, io, model, nn, pl, pp, tl
+from ._encoder import Encoder
+from ._priors import Ontology
+
+__all__ = ["Encoder", "Ontology", "get", "io", "model", "nn", "pl", "pp", "tl"]
+__version__: str

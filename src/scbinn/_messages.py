@@ -1,0 +1,35 @@
+"""What scbinn says to its user: the log, and the wording that errors share."""
+
+import logging
+from collections.abc import Collection, Iterable
+from numbers import Integral
+
+logger = logging.getLogger("scbinn")
+logger.setLevel(logging.INFO)
+
+_handler = logging.StreamHandler()
+# An application that configures logging gets each record through its own handlers, and only there.
+_handler.addFilter(lambda _: not logging.getLogger().handlers)
+logger.addHandler(_handler)
+
+
+def examples(values: Iterable[object], limit: int = 5) -> str:
+    """List the first few values for a message.
+
+    >>> examples("abc", limit=2)
+    "'a', 'b', ..."
+    """
+    shown = [repr(str(value)) for value in values]
+    return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit)) or "none"
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse an argument that is not one of its choices."""
+    if value not in list(choices):
+        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse an argument that is not a whole number from `minimum` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name}={value!r} must be a whole number, {minimum} or more.")

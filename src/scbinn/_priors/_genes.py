@@ -1,0 +1,144 @@
+"""Gene names as people write them, to current symbols."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import pandas as pd
+
+from ._bundle import read_table
+
+_GENOME_PREFIX = re.compile(r"^(GRC[hm]\d+|hg\d+|mm\d+)[-_]+", re.IGNORECASE)
+_ID_SUFFIX = re.compile(r"(\.\d+)?(_PAR_Y)?$|(?<=[A-Z0-9]{6})-\d+$")  # Ensembl versions and UniProt isoforms
+_COPY_SUFFIX = re.compile(r"[-.]\d+$")  # what anndata and R append to a repeated name
+
+
+class Resolved(NamedTuple):
+    """The current symbols that a name stands for, and how they were found."""
+
+    genes: tuple[str, ...]
+    status: str
+
+
+_UNKNOWN = Resolved((), "unknown")
+
+
+class GeneTable:
+    """One organism's symbols, ids and former names.
+
+    Parameters
+    ----------
+    table
+        A `symbol` column, and any of `ensembl`, `entrez`, `uniprot`, `previous` and `aliases` as pipe-joined lists.
+    """
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.symbols = set(table["symbol"])
+        self._symbols = _lookup(table, ["symbol"])
+        self._ids = _lookup(table, ["ensembl", "entrez", "uniprot"])
+        # A former official symbol outranks another gene's informal alias.
+        self._previous = _lookup(table, ["previous"])
+        self._aliases = _lookup(table, ["aliases"]) | self._previous
+
+    def knows(self, name: str) -> bool:
+        """Tell whether a name is official: a current or former symbol, or an id."""
+        found = self._resolve(plain(name), ())
+        return found.status in {"symbol", "id"} or plain(name).upper() in self._previous
+
+    def resolve(self, names: Sequence[str]) -> list[Resolved]:
+        """Resolve the names of one dataset.
+
+        >>> [found.genes for found in gene_table("human").resolve(["igj", "ENSG00000198851.9", "CD25"])]
+        [('JCHAIN',), ('CD3E',), ()]
+        """
+        names = [plain(name) for name in names]
+        present = set(names)
+        return [self._resolve(name, present) for name in names]
+
+    def _resolve(self, name: str, present: Collection[str]) -> Resolved:
+        if name in self.symbols:
+            return Resolved((name,), "symbol")
+        if ";" in name:
+            members = [self._resolve(member.strip(), ()) for member in name.split(";")]
+            known = [member for member in members if member.genes] or members
+            return Resolved(tuple(sorted({gene for member in known for gene in member.genes})), known[0].status)
+
+        # R's make.names writes HLA-DRA as HLA.DRA.
+        spellings = [name.upper(), name.upper().replace(".", "-")]
+        if genes := _first(self._symbols, spellings):
+            return _unique(genes, "symbol")
+        if genes := _first(self._ids, [_ID_SUFFIX.sub("", name.upper(), count=1)]):
+            return Resolved(genes, "id")
+        original = _COPY_SUFFIX.sub("", name)
+        # Beside LAT, LAT-1 is its second column, although LAT-1 is also an alias of another gene.
+        if original != name and original in present:
+            return self._resolve(original, present)
+        if genes := _first(self._aliases, spellings):
+            return _unique(genes, "alias")
+        if genes := _first(self._symbols, [original.upper(), original.upper().replace(".", "-")]):
+            return _unique(genes, "symbol")
+        return _UNKNOWN
+
+
+def plain(name: str) -> str:
+    """Strip the spaces and the genome prefix around a name."""
+    return _GENOME_PREFIX.sub("", name.strip())
+
+
+@cache
+def gene_table(organism: str) -> GeneTable:
+    """Load the bundled table for "human" or "mouse"."""
+    return GeneTable(read_table(f"genes_{organism}"))
+
+
+@cache
+def orthologs(source: str, target: str) -> dict[str, tuple[str, ...]]:
+    """Map each current symbol of one organism to its orthologs in the other."""
+    pairs = read_table("orthologs")
+    return _group(zip(pairs[source], pairs[target], strict=True))
+
+
+def guess_organism(names: Iterable[str]) -> str:
+    """Tell mouse genes from human ones.
+
+    Letter case decides, unless the names that only one organism has say otherwise.
+
+    >>> guess_organism(["Cd3e", "Trp53"]), guess_organism(["Cd3e", "Tp53", "Hla-a"])
+    ('mouse', 'human')
+    """
+    distinct = {plain(name) for name in names}
+    human, mouse = gene_table("human"), gene_table("mouse")
+    only_human = sum(human.knows(name) and not mouse.resolve([name])[0].genes for name in distinct)
+    only_mouse = sum(mouse.knows(name) and not human.resolve([name])[0].genes for name in distinct)
+    if only_human > 2 * only_mouse + 1:
+        return "human"
+    if only_mouse > 2 * only_human + 1:
+        return "mouse"
+    as_human, as_mouse = len(distinct & human.symbols), len(distinct & mouse.symbols)
+    return "mouse" if as_mouse + only_mouse > as_human + only_human else "human"
+
+
+def _unique(genes: tuple[str, ...], status: str) -> Resolved:
+    return Resolved(genes, status) if len(genes) == 1 else Resolved((), "ambiguous")
+
+
+def _first(lookup: Mapping[str, tuple[str, ...]], spellings: Iterable[str]) -> tuple[str, ...]:
+    return next((lookup[spelling] for spelling in spellings if spelling in lookup), ())
+
+
+def _lookup(table: pd.DataFrame, columns: list[str]) -> dict[str, tuple[str, ...]]:
+    return _group(
+        (name.upper(), symbol)
+        for column in table.columns.intersection(columns)
+        for symbol, names in zip(table["symbol"].tolist(), table[column].tolist(), strict=True)
+        for name in names.split("|")
+        if name
+    )
+
+
+def _group(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
+    groups: dict[str, tuple[str, ...]] = {}
+    for key, value in dict.fromkeys(pairs):
+        groups[key] = (*groups.get(key, ()), value)
+    return groups

@@ -1,0 +1,83 @@
+"""Which of an ontology's genes each measured feature is."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ._genes import GeneTable, Resolved, gene_table, guess_organism, orthologs, plain
+from ._ontology import Ontology
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The features' genes, and the features behind each gene as the ontology spells it."""
+
+    organism: str
+    resolved: list[Resolved]
+    features_of: dict[str, set[int]]
+
+    @property
+    def n_matched(self) -> int:
+        """The number of features that the ontology has."""
+        return len(set().union(*self.features_of.values()))
+
+
+def match_features(
+    names: Sequence[str],
+    ontology: Ontology,
+    *,
+    organism: str | None = None,
+    synonyms: Mapping[str, str | Sequence[str]] | None = None,
+) -> Matching:
+    """Bring feature names and the ontology's genes to current symbols, and pair them up."""
+    annotated = ontology.annotations["gene"].unique().tolist()
+    home = guess_organism(annotated)
+    # Yeast's CDC3 and CDC10 are both aliases of one human gene: foreign names must not go through the human table.
+    if organism == "other" or (organism is None and 2 * sum(map(gene_table(home).knows, annotated)) < len(annotated)):
+        organism = home = "other"
+        table = home_table = GeneTable(pd.DataFrame({"symbol": annotated}))
+    else:
+        organism = organism or guess_organism(names)
+        table, home_table = gene_table(organism), gene_table(home)
+
+    resolved = table.resolve(names)
+    if organism != home:
+        resolved = [_project(found, orthologs(organism, home)) for found in resolved]
+    for position, name in enumerate(names):
+        if synonyms and name in synonyms:
+            resolved[position] = _synonym(synonyms[name], home_table)
+
+    positions = defaultdict(set)
+    for position, (name, found) in enumerate(zip(names, resolved, strict=True)):
+        for key in _keys(name, found):
+            positions[key].add(position)
+    features_of = {
+        gene: set().union(*(positions[key] for key in _keys(gene, found)))
+        for gene, found in zip(annotated, home_table.resolve(annotated), strict=True)
+    }
+    return Matching(organism, resolved, features_of)
+
+
+def _keys(name: str, found: Resolved) -> tuple[str, ...]:
+    """Return what a name is matched by: its genes or, for viral genes and the like, its own spelling."""
+    if found.status not in {"unknown", "ambiguous"}:
+        return found.genes
+    return (f"?{plain(name).upper()}",)
+
+
+def _project(found: Resolved, pairs: Mapping[str, tuple[str, ...]]) -> Resolved:
+    genes = tuple(sorted({ortholog for gene in found.genes for ortholog in pairs.get(gene, ())}))
+    if genes:
+        return Resolved(genes, "projected")
+    return Resolved((), "ambiguous" if found.status == "ambiguous" else "no ortholog")
+
+
+def _synonym(genes: str | Sequence[str], table: GeneTable) -> Resolved:
+    names = [genes] if isinstance(genes, str) else list(genes)
+    resolved = table.resolve(names)
+    for name, found in zip(names, resolved, strict=True):
+        if not found.genes:
+            raise ValueError(f"synonyms points to {name!r}, which is {found.status}. Use the gene's current symbol.")
+    return Resolved(tuple(sorted({gene for found in resolved for gene in found.genes})), "synonym")

@@ -1,0 +1,6 @@
+"""Read what scbinn stored, as tidy tables."""
+
+from ._attributions import attributions, flows
+from ._masks import mapping, masks, terms
+
+__all__ = ["attributions", "flows", "mapping", "masks", "terms"]

@@ -1,0 +1,58 @@
+import pandas as pd
+from anndata import AnnData
+
+from scbinn import _slots
+from scbinn._messages import check_choice, check_count
+
+from ._gather import gather
+
+
+def attributions(data: AnnData, *, level: int = 1, key: str = _slots.RESULTS) -> pd.DataFrame:
+    """Rank one level's units by what they add to the log-odds of the target's cells.
+
+    Parameters
+    ----------
+    data
+        Has been through `tl.attribute`.
+    level
+        0 for the features, 1 for the pathways next to them, and so on up.
+    key
+        The `key_added` of `tl.attribute`.
+
+    Returns
+    -------
+    A frame by term id, best first: `name` and `score`, the mean signed contribution in the target's cells. Each level's
+    scores add up to those cells' mean change in log-odds from the reference.
+    """
+    scores = _slots.read_attribution(data, key)["scores"]
+    check_choice("level", level, range(scores["level"].max() + 1))
+    ranked = scores[scores["level"] == level].sort_values("score", ascending=False, kind="stable")
+    return ranked.set_index("id")[["name", "score"]]
+
+
+def flows(data: AnnData, *, n_top: int | None = None, key: str = _slots.RESULTS) -> pd.DataFrame:
+    """Tell what each edge adds to the log-odds of the target's cells.
+
+    Parameters
+    ----------
+    data, key
+        As in `attributions`.
+    n_top
+        Give the table that `pl.sankey` draws: at most this many nodes a level, with the unannotated units merged
+        into "unannotated" and the rest into "other". By default every edge.
+
+    Returns
+    -------
+    A row per edge: the source's `level`, the ids of `source` and `target`, the `flow`, `source_name` and
+    `target_name`. The top level's target is the class. What flows into a unit flows out of it.
+    """
+    stored = _slots.read_attribution(data, key)
+    nodes, edges = stored["scores"], stored["flows"]
+    if n_top is not None:
+        check_count("n_top", n_top)
+        nodes, edges = gather(nodes, edges, n_top)
+    names = nodes.set_index(["level", "id"])["name"]
+    source_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"], edges["source"]])).to_numpy()
+    target_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"] + 1, edges["target"]])).to_numpy()
+    table = edges.assign(source_name=source_names, target_name=target_names)
+    return table.fillna({"target_name": stored["params"]["target"]})

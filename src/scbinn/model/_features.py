@@ -1,0 +1,114 @@
+"""A model's features, and where they are in new data."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from scbinn import _slots
+from scbinn._messages import examples, logger
+from scbinn._priors import Hierarchy, gene_table, guess_organism
+from scbinn._values import read_values
+
+
+@dataclass(frozen=True)
+class Features:
+    """The names of a model's inputs, in its own order, and how to read such names."""
+
+    names: list[str]
+    gene_symbols: str | None
+    organism: str
+    data_order: list[int]
+
+    def read(self, adata: AnnData, layer: str | None, *, fill_missing: bool) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the model's columns of `adata`, and which of them it lacks."""
+        positions = self._locate(adata)
+        absent = positions < 0
+        if absent.all() or (absent.any() and not fill_missing):
+            remedy = "Use the same gene names as in training" if absent.all() else "Pass fill_missing=True"
+            raise ValueError(
+                f"The data lacks {absent.sum():,} of the model's {len(absent):,} features, such as "
+                f"{examples(np.array(self.names)[absent])}; its own include {examples(adata.var_names, 3)}. {remedy}"
+                + ("." if absent.all() else " to fill them with their training means.")
+            )
+        if absent.any():
+            logger.warning(f"Filled {absent.sum():,} of {len(absent):,} features with their training means.")
+        x = read_values(adata, layer, positions[~absent])
+        columns = np.flatnonzero(~absent).astype(x.indices.dtype)[x.indices]
+        return sparse.csr_array((x.data, columns, x.indptr), shape=(adata.n_obs, len(absent))), absent
+
+    def readable(self) -> list[str]:
+        """Return the names, with symbols in place of ids."""
+        if self.organism == "other":
+            return self.names
+        resolved = zip(self.names, gene_table(self.organism).resolve(self.names), strict=True)
+        return [";".join(found.genes) if found.status == "id" else name for name, found in resolved]
+
+    def _locate(self, adata: AnnData) -> np.ndarray:
+        names = _identities(adata, self.gene_symbols if self.gene_symbols in adata.var else None)
+        places = {name: place for place, name in enumerate(_numbered(names))}
+        order = np.argsort(self.data_order)
+        positions = np.empty(len(order), dtype=int)
+        positions[order] = [places.get(name, -1) for name in _numbered([self.names[index] for index in order])]
+
+        ours, theirs = Counter(self.names), Counter(names)
+        repeated = [name for name in ours if theirs[name] and max(ours[name], theirs[name]) > 1]
+        in_order = (np.diff(positions[order][positions[order] >= 0]) > 0).all()
+        if repeated and not (in_order and all(ours[name] == theirs[name] for name in repeated)):
+            raise ValueError(
+                f"{examples(repeated)} name(s) several columns, and the features are not laid out as in training, so "
+                "the columns cannot be told apart. Give them distinct names that are the same in both datasets."
+            )
+        if (positions < 0).any() and self.organism != "other":
+            self._locate_by_gene(names, positions)
+        return positions
+
+    def _locate_by_gene(self, names: list[str], positions: np.ndarray) -> None:
+        """Fill in features that the new data spells differently, where both sides have one column for the gene."""
+        spare = np.setdiff1d(np.arange(len(names)), positions)
+        if not len(spare) or guess_organism(names) != self.organism:
+            return
+        table = gene_table(self.organism)
+        ours, theirs = ([found.genes for found in table.resolve(side)] for side in (self.names, names))
+        lacking = np.flatnonzero(positions < 0)
+        wanted, offered = Counter(ours[index] for index in lacking), Counter(theirs[place] for place in spare)
+        places = {theirs[place]: place for place in spare}
+        found = [index for index in lacking if ours[index] and wanted[ours[index]] == offered[ours[index]] == 1]
+        positions[found] = [places[ours[index]] for index in found]
+        if found:
+            logger.info(f"Matched {len(found):,} features under other names of the same gene.")
+
+
+def model_inputs(adata: AnnData, mask_key: str) -> tuple[Features, Hierarchy]:
+    """Take the features that have an edge, sorted by gene so that a seed means the same for any order or spelling."""
+    hierarchy = _slots.read_hierarchy(adata, mask_key)
+    params = adata.uns[mask_key]["params"]
+    labels = _slots.gene_labels(_slots.read_mapping(adata, mask_key))
+    names = _identities(adata, params.get("gene_symbols"))
+    wired = np.flatnonzero(hierarchy.masks[0].sum(axis=0)).tolist()
+    if not wired:
+        raise ValueError(f"No feature is left in the masks {mask_key!r}. Run sb.pp.pathway_masks again.")
+    positions = sorted(wired, key=lambda position: (labels[position], names[position]))
+    features = Features([names[at] for at in positions], params.get("gene_symbols"), params["organism"], positions)
+    return features, hierarchy.with_features(np.array(positions))
+
+
+def _identities(adata: AnnData, gene_symbols: str | None) -> list[str]:
+    """Name features as the masks do. Beside a symbol column, `var_names` may be mere row numbers."""
+    names = _slots.feature_names(adata, gene_symbols)
+    counts = Counter(names)
+    return [
+        name if counts[name] == 1 or name == index or index.isdecimal() else f"{name} ({index})"
+        for name, index in zip(names, map(str, adata.var_names), strict=True)
+    ]
+
+
+def _numbered(names: list[str]) -> list[tuple[str, int]]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        numbered.append((name, seen[name]))
+        seen[name] += 1
+    return numbered

@@ -1,0 +1,49 @@
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from ._pattern import Pattern
+
+
+class CellGraph(nn.Module):
+    """A directed, unweighted graph with a loop at every cell, prepared once for all layers.
+
+    Parameters
+    ----------
+    edge_index
+        (2 x edges): senders, then receivers, as in PyTorch Geometric. Repeated edges count once.
+    n_cells
+        The number of cells.
+    degree
+        Each cell's number of senders, itself included, where this graph is a part of a larger one.
+    """
+
+    degree: Tensor
+
+    def __init__(self, edge_index: Tensor, n_cells: int, *, degree: Tensor | None = None) -> None:
+        super().__init__()
+        if edge_index.ndim != 2 or len(edge_index) != 2 or ((edge_index < 0) | (edge_index >= n_cells)).any():
+            raise ValueError(f"edge_index must have the shape (2, edges) and hold cells from 0 to {n_cells - 1}.")
+        loops = torch.arange(n_cells, device=edge_index.device).expand(2, -1)
+        senders, receivers = torch.cat([edge_index, loops], dim=1)
+        self.pattern = Pattern(receivers, senders, (n_cells, n_cells))
+        self.register_buffer("degree", self.pattern.row_starts.diff() if degree is None else degree, persistent=False)
+
+    def gcn_weights(self, dtype: torch.dtype) -> Tensor:
+        """Return the entries of `D^-1/2 (A + I) D^-1/2`."""
+        return (self.degree[self.pattern.rows] * self.degree[self.pattern.columns]).to(dtype).rsqrt()
+
+    def around(self, cells: Tensor, n_hops: int) -> tuple[Tensor, Self]:
+        """Cut out what `n_hops` layers need to give `cells` the same output as on the whole graph.
+
+        Returns the cells that are needed, in ascending order, and the graph among them.
+        """
+        senders, receivers = self.pattern.columns, self.pattern.rows
+        needed = torch.zeros_like(self.degree, dtype=torch.bool)
+        needed[cells] = True
+        for _ in range(n_hops):
+            needed[senders[needed[receivers]]] = True
+        kept, position = needed[senders] & needed[receivers], needed.cumsum(0) - 1
+        edge_index = position[torch.stack([senders[kept], receivers[kept]])]
+        return needed.nonzero()[:, 0], type(self)(edge_index, int(needed.sum()), degree=self.degree[needed])

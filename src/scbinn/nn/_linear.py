@@ -1,0 +1,67 @@
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from . import _ops
+from ._pattern import Pattern
+
+
+class MaskedLinear(nn.Module):
+    """A linear map `x @ W.T` that stores one weight per permitted edge, and has no bias.
+
+    Parameters
+    ----------
+    mask
+        An (outputs x inputs) tensor, dense or sparse, that is nonzero at the permitted edges.
+    init
+        "small" (SD 0.02) and "ones" also divide each weight by the square root of its output's fan-in.
+        "glorot" draws weights as for a dense layer of the same shape.
+
+    Examples
+    --------
+    >>> layer = MaskedLinear(torch.tensor([[1, 1, 1, 1, 0], [0, 0, 0, 0, 1]]), init="ones")
+    >>> layer.weight.shape, layer(torch.ones(1, 5)).tolist()
+    (torch.Size([5]), [[2.0, 1.0]])
+    """
+
+    scale: Tensor
+
+    def __init__(self, mask: Tensor, *, init: Literal["small", "ones", "glorot"] = "glorot") -> None:
+        super().__init__()
+        rows, columns = edges_of(mask)
+        self.out_features, self.in_features = mask.shape
+        self.pattern = Pattern(rows, columns, (self.out_features, self.in_features))
+        weight = torch.ones(len(self.pattern), device=mask.device)
+        scale = self.pattern.row_starts.diff()[self.pattern.rows].rsqrt()
+        if init == "small":
+            nn.init.normal_(weight, std=0.02)
+        elif init == "glorot":
+            bound = math.sqrt(6 / (self.in_features + self.out_features))
+            nn.init.uniform_(weight, -bound, bound)
+            scale = torch.ones_like(scale)
+        elif init != "ones":
+            raise ValueError(f"init={init!r} is not one of 'small', 'ones', 'glorot'.")
+        self.weight = nn.Parameter(weight)
+        self.register_buffer("scale", scale, persistent=False)
+
+    def edge_weights(self) -> Tensor:
+        """Return the weights as they are applied, in the mask's row-major order."""
+        return self.weight * self.scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (cells x inputs), dense or sparse CSR, to dense (cells x outputs)."""
+        if x.ndim != 2 or x.shape[1] != self.in_features:
+            raise ValueError(f"Expected a tensor of shape (cells, {self.in_features}), not {tuple(x.shape)}.")
+        return _ops.linear(x.to_sparse_csr() if x.layout != torch.strided else x, self.pattern, self.edge_weights())
+
+    def extra_repr(self) -> str:
+        """Describe the shape."""
+        return f"{self.in_features} -> {self.out_features}, {len(self.pattern)} edges"
+
+
+def edges_of(mask: Tensor) -> Tensor:
+    """List a mask's nonzero places as (2 x edges)."""
+    entries = mask.to_sparse_coo().coalesce()
+    return entries.indices()[:, entries.values() != 0]

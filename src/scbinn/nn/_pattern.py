@@ -1,0 +1,61 @@
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+
+class Pattern(nn.Module):
+    """The places of a sparse matrix's entries, in row-major order, and the same for its transpose.
+
+    The values are kept apart, so that they can be parameters or attention weights.
+    """
+
+    rows: Tensor
+    columns: Tensor
+    row_starts: Tensor
+    by_column: Tensor
+    rows_by_column: Tensor
+    column_starts: Tensor
+
+    def __init__(self, rows: Tensor, columns: Tensor, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.shape = shape
+        places = torch.unique(rows.long() * shape[1] + columns.long())
+        rows, columns = places // shape[1], places % shape[1]
+        by_column = torch.argsort(columns, stable=True)
+        indices = {
+            "rows": rows,
+            "columns": columns,
+            "row_starts": _starts(rows, shape[0]),
+            "by_column": by_column,
+            "rows_by_column": rows[by_column],
+            "column_starts": _starts(columns, shape[1]),
+        }
+        for name, index in indices.items():
+            self.register_buffer(name, index, persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def matrix(self, values: Tensor) -> Tensor:
+        """Return the CSR matrix that has these values."""
+        return csr_tensor(self.row_starts, self.columns, values, self.shape)
+
+    def transposed(self, values: Tensor) -> Tensor:
+        """Return its transpose, also as CSR."""
+        return csr_tensor(self.column_starts, self.rows_by_column, values[self.by_column], self.shape[::-1])
+
+
+def csr_tensor(row_starts: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Make a CSR tensor from indices that are known to be valid."""
+    return torch.sparse_csr_tensor(row_starts, columns, values.contiguous(), shape, check_invariants=False)
+
+
+def _starts(index: Tensor, size: int) -> Tensor:
+    return nn.functional.pad(torch.bincount(index, minlength=size).cumsum(0), (1, 0))
+
+
+# torch calls CSR "beta" once per process. The user can do nothing about it, so spend that warning here.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", UserWarning)
+    torch.zeros(1, 1).to_sparse_csr()

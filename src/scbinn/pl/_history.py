@@ -1,0 +1,36 @@
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ._style import AGAINST, NEUTRAL, TOWARDS
+
+if TYPE_CHECKING:
+    from scbinn.model import BINN
+
+
+def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
+    """Draw the losses in `model.history`, and mark the epoch whose weights the model kept.
+
+    Parameters
+    ----------
+    model
+        A trained model.
+    ax
+        Where to draw. By default in a new figure.
+    """
+    if getattr(model, "history", None) is None:
+        raise ValueError(f"pl.history takes a trained model, and this {type(model).__name__} has no history.")
+    if ax is None:
+        _, ax = plt.subplots(figsize=(5.5, 3.5), layout="constrained")
+    for column, label, color in [("train_loss", "Training", AGAINST), ("validation_loss", "Validation", TOWARDS)]:
+        if column in model.history:
+            ax.plot(model.history[column], label=label, color=color, marker="." if len(model.history) < 20 else "")
+    ax.axvline(model.best_epoch or 0, color=NEUTRAL, linestyle=":", label=f"Kept: epoch {model.best_epoch}")
+    ax.set(xlabel="Epoch", ylabel="Cross-entropy")
+    ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(frameon=False)
+    return ax

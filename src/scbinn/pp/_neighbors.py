@@ -1,0 +1,155 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+
+from scbinn import _slots
+from scbinn._messages import check_count, examples, logger
+from scbinn._scaling import Scaler
+from scbinn._values import read_values
+
+_N_COMPONENTS = 50
+
+
+def neighbors(
+    data: AnnData,
+    *,
+    n_neighbors: int,
+    use_rep: str | None = None,
+    group_key: str | Sequence[str] | None = None,
+    metric: str = "euclidean",
+    key_added: str = "knn",
+) -> None:
+    """Link each cell to the cells most like it.
+
+    Parameters
+    ----------
+    data
+        The cells.
+    n_neighbors
+        How many other cells each receives from. In a smaller group it receives from all the others.
+    use_rep
+        A key of `obsm`, or "X" for the values as they are. By default `obsm["X_pca"]` or, without it, the first 50
+        principal components of the features, normalised and standardised as the model does it.
+    group_key
+        Columns of `obs`. No edge joins cells that differ in any of them.
+    metric
+        A distance that scikit-learn knows.
+    key_added
+        The name of the graph, to pass as `graph_key`.
+
+    Returns
+    -------
+    Nothing. Writes `obsp[key + "_connectivities"]`, `obsp[key + "_distances"]` and `uns[key]`, as scanpy does.
+    Row i lists the cells that i receives from.
+
+    Examples
+    --------
+    >>> adata = AnnData(np.array([[0.0], [1.0], [3.0]]))
+    >>> neighbors(adata, n_neighbors=1, use_rep="X")
+    >>> adata.obsp["knn_connectivities"].indices.tolist()
+    [1, 0, 1]
+    """
+    _check_arguments(data, n_neighbors, key_added, record=key_added)
+    keys = [group_key] if isinstance(group_key, str) else list(group_key or [])
+    groups = _slots.group_codes(data, keys, "group_key") if keys else np.zeros(data.n_obs)
+    use_rep = use_rep or ("X_pca" if "X_pca" in data.obsm else None)
+    if use_rep is None:
+        points = _principal_components(data)
+    elif use_rep == "X":
+        points = read_values(data, None)
+    else:
+        points = _slots.lookup(data, "obsm", use_rep, "use_rep")
+    slots = _write_knn(data, _checked(points, data, f"use_rep={use_rep!r}"), groups, n_neighbors, metric, key_added)
+    params = {"n_neighbors": n_neighbors, "metric": metric, "use_rep": use_rep, "group_key": keys}
+    data.uns[key_added] = {**slots, "params": {name: value for name, value in params.items() if value}}
+
+
+def spatial_neighbors(
+    adata: AnnData,
+    *,
+    n_neighbors: int = 6,
+    library_key: str | None = None,
+    spatial_key: str = "spatial",
+    key_added: str = "spatial",
+) -> None:
+    """Link each cell to the nearest cells of its own section.
+
+    Parameters
+    ----------
+    adata
+        The cells or spots.
+    n_neighbors
+        How many other cells each receives from. In a smaller section it receives from all the others.
+    library_key
+        The column of `obs` that names each cell's section. Give it whenever there are several.
+    spatial_key
+        The key of the coordinates in `obsm`.
+    key_added
+        The name of the graph, to pass as `graph_key`.
+
+    Returns
+    -------
+    Nothing. Writes `obsp[key + "_connectivities"]`, `obsp[key + "_distances"]` and `uns[key + "_neighbors"]`, as
+    `squidpy.gr.spatial_neighbors_knn` does. Row i lists the cells that i receives from.
+    """
+    record = f"{key_added}_neighbors"
+    _check_arguments(adata, n_neighbors, key_added, record=record)
+    groups = np.zeros(adata.n_obs) if library_key is None else _slots.group_codes(adata, [library_key], "library_key")
+    points = _checked(_slots.lookup(adata, "obsm", spatial_key, "spatial_key"), adata, f"obsm[{spatial_key!r}]")
+    slots = _write_knn(adata, points, groups, n_neighbors, "euclidean", key_added)
+    adata.uns[record] = {**slots, "params": {"coord_type": "generic", "n_neighbors": n_neighbors, "transform": None}}
+
+
+def _check_arguments(adata: AnnData, n_neighbors: int, key: str, *, record: str) -> None:
+    _slots.check_anndata(adata)
+    _slots.check_key(key)
+    check_count("n_neighbors", n_neighbors)
+    if record in adata.uns and not (isinstance(adata.uns[record], dict) and _is_graph_record(adata.uns[record])):
+        raise ValueError(f"uns[{record!r}] already holds something other than a graph. Choose another key_added.")
+
+
+def _is_graph_record(record: dict) -> bool:
+    return "connectivities_key" in record or "n_neighbors" in record.get("params", {})
+
+
+def _principal_components(adata: AnnData) -> np.ndarray:
+    x = read_values(adata, None)
+    values, offset = Scaler.fit(x).transform(x)
+    if min(x.shape) <= _N_COMPONENTS:
+        return values.toarray() + offset
+    logger.info(f"There is no obsm['X_pca'], so the graph is built on {_N_COMPONENTS} principal components of X.")
+    return PCA(_N_COMPONENTS, svd_solver="arpack", random_state=0).fit_transform(values)
+
+
+def _checked(points: object, adata: AnnData, name: str) -> np.ndarray | sparse.csr_array:
+    matrix = sparse.csr_array(points) if sparse.issparse(points) else np.asarray(points).reshape(adata.n_obs, -1)
+    unknown = ~np.isfinite(matrix.astype(np.float64).sum(axis=1))
+    if unknown.any():
+        raise ValueError(
+            f"{name} is NaN or infinite for {unknown.sum()} cell(s), such as {examples(adata.obs_names[unknown], 3)}. "
+            "Drop them, or fill the values."
+        )
+    return matrix
+
+
+def _write_knn(
+    adata: AnnData, points: np.ndarray | sparse.csr_array, groups: np.ndarray, k: int, metric: str, key: str
+) -> dict[str, str]:
+    receivers, senders, lengths = [np.empty(0, dtype=int)], [np.empty(0, dtype=int)], [np.empty(0)]
+    for cells in pd.Series(groups).groupby(groups).indices.values():
+        if len(cells) > 1:
+            search = NearestNeighbors(n_neighbors=min(k, len(cells) - 1), metric=metric)
+            distances, nearest = search.fit(points[cells]).kneighbors()
+            receivers.append(np.repeat(cells, nearest.shape[1]))
+            senders.append(cells[nearest.ravel()])
+            lengths.append(distances.ravel())
+    edges, shape = (np.concatenate(receivers), np.concatenate(senders)), (adata.n_obs, adata.n_obs)
+    slots = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
+    adata.obsp[slots["connectivities_key"]] = sparse.csr_matrix((np.ones(len(edges[0]), np.float32), edges), shape)
+    adata.obsp[slots["distances_key"]] = sparse.csr_matrix((np.concatenate(lengths), edges), shape)
+    return slots
