@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from numbers import Integral
 
 logger = logging.getLogger("scbinn")
-logger.setLevel(logging.INFO)
+logger.setLevel(logger.level or logging.INFO)
 
 _handler = logging.StreamHandler()
 # An application that configures logging gets each record through its own handlers, and only there.

@@ -64,7 +64,7 @@ class Scaler:
         n_zeros = n_observed - np.bincount(columns, minlength=n_features)
         squares = np.bincount(columns, (data - mean[columns]) ** 2, n_features) + n_zeros * mean**2
         deviation = np.sqrt(squares / n_observed)
-        varies = deviation > 1e-7 * np.abs(mean)
+        varies = deviation > 1e-10 * np.abs(mean)
         return cls(profile, counts, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
 
     def transform(self, x: sparse.csr_array, absent: np.ndarray | None = None) -> Standardized:

@@ -97,7 +97,7 @@ def read_hierarchy(adata: AnnData, key: str) -> Hierarchy:
             "Run sb.pp.pathway_masks(adata), or name one of those."
         )
     stored = adata.uns[key]
-    first_mask = sparse.csr_array(adata.varm[key].T, dtype=bool)
+    first_mask = sparse.csr_array(adata.varm[key], dtype=bool).T.tocsr()
     hierarchy = Hierarchy.from_edges(stored["terms"].astype({"id": str, "name": str}), first_mask, stored["edges"])
     return hierarchy.pruned()
 

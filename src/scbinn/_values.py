@@ -1,6 +1,7 @@
 """Any kind of X, as one kind of matrix."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -19,7 +20,7 @@ def read_values(adata: AnnData, layer: str | None, columns: np.ndarray | None = 
 
 def read_chunks(adata: AnnData, layer: str | None) -> Iterator[sparse.csr_array]:
     """Yield X or a layer in runs of rows, refusing infinities."""
-    matrix = adata.X if layer is None else lookup(adata, "layers", layer, "layer")
+    matrix: Any = adata.X if layer is None else lookup(adata, "layers", layer, "layer")
     where = "X" if layer is None else f"layers[{layer!r}]"
     if matrix is None:
         raise ValueError("The data has no X. Name the layer that holds the values with layer=.")

@@ -39,12 +39,13 @@ def flows(data: AnnData, *, n_top: int | None = None, key: str = _slots.RESULTS)
         As in `attributions`.
     n_top
         Give the table that `pl.sankey` draws: at most this many nodes a level, with the unannotated units merged
-        into "unannotated" and the rest into "other". By default every edge.
+        into "(unannotated)" and the rest into "(other)". By default every edge.
 
     Returns
     -------
     A row per edge: the source's `level`, the ids of `source` and `target`, the `flow`, `source_name` and
-    `target_name`. The top level's target is the class. What flows into a unit flows out of it.
+    `target_name`. The top level's target is the class. Every level carries the same total, and without attention or
+    LayerNorm, which pass credit between the units of a level, what flows into a unit flows out of it.
     """
     stored = _slots.read_attribution(data, key)
     nodes, edges = stored["scores"], stored["flows"]

@@ -7,7 +7,7 @@ from scbinn._priors import Ontology, gene_table
 
 from ._text import FilePath, read_rows
 
-_REACTOME_ID = re.compile(r"R-[A-Z]{3}-\d+")
+REACTOME_ID = re.compile(r"R-[A-Z]{3}-\d+")
 
 
 def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
@@ -32,7 +32,7 @@ def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
     for number, (name, *fields) in rows.items():
         if not name:
             raise ValueError(f"Line {number} of {path} has no set name in its first field.")
-        term = fields[0] if _REACTOME_ID.fullmatch(fields[0]) else name
+        term = fields[0] if REACTOME_ID.fullmatch(fields[0]) else name
         # Older Reactome releases have a constant third field.
         genes = set(fields[description:]) - {"", "Reactome Pathway"}
         if sets.setdefault(term, genes) != genes:
@@ -49,7 +49,7 @@ def _has_descriptions(rows: dict[int, list[str]], path: FilePath) -> bool:
     shapes = set(map(_shape, members))
     descriptions, genes = [], []
     for number, (name, second, *_) in rows.items():
-        if second.lower() in {"", "na", name.lower()} or re.search(r"\s|://", second) or _REACTOME_ID.match(second):
+        if second.lower() in {"", "na", name.lower()} or re.search(r"\s|://", second) or REACTOME_ID.match(second):
             descriptions.append(number)
         elif _shape(second) in shapes or (not second.isdigit() and _is_gene(second)):
             genes.append(number)

@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from scbinn._messages import examples
+from scbinn._messages import examples, logger
 from scbinn._priors import Ontology
 
-from ._gmt import read_gmt
+from ._gmt import REACTOME_ID, read_gmt
 from ._text import FilePath, read_rows
 
 _ANNOTATION_FILES = ["ReactomePathways*.gmt*", "UniProt2Reactome*", "NCBI2Reactome*", "Ensembl2Reactome*"]
+_MAX_TOP_LEVEL = 100  # Reactome has about 30.
 _TRANSCRIPT_OR_PROTEIN = re.compile(r"ENS[A-Z]*[TP]\d")
 
 
@@ -26,23 +27,41 @@ def read_reactome(folder: FilePath, *, species: str = "Homo sapiens") -> Ontolog
         The species, as Reactome writes it.
     """
     folder = Path(folder).expanduser()
-    pathways = _rows(_find(folder, ["ReactomePathways.txt*"]), 3)
+    pathways = _rows(_find(folder, ["ReactomePathways.txt*"]), 3, id_fields=[0])
     names = {term: name for term, name, of_species, *_ in pathways if of_species == species}
     if not names:
         known = sorted({row[2] for row in pathways})
         raise ValueError(f"ReactomePathways.txt has no pathway of species={species!r}. It has {examples(known, 20)}.")
+    prefix = min(names).rstrip("0123456789")
 
-    edges = _rows(_find(folder, ["ReactomePathwaysRelation.txt*"]), 2)
-    relations = [(child, parent) for parent, child, *_ in edges if parent in names and child in names]
-    if not relations:
-        raise ValueError(f"ReactomePathwaysRelation.txt in {folder} joins no two pathways of {species}.")
+    edges = _rows(_find(folder, ["ReactomePathwaysRelation.txt*"]), 2, id_fields=[0, 1])
+    relations = [
+        (child, parent) for parent, child, *_ in edges if parent.startswith(prefix) and child.startswith(prefix)
+    ]
+    if unlisted := sorted(set().union(*relations) - names.keys()):
+        raise ValueError(
+            f"ReactomePathways.txt in {folder} lacks {len(unlisted):,} pathway(s) that the relations join, such as "
+            f"{examples(unlisted, 3)}. Download both files from one release."
+        )
+    n_top = len(names.keys() - {child for child, _ in relations})
+    if not relations or n_top > _MAX_TOP_LEVEL:
+        raise ValueError(
+            f"ReactomePathwaysRelation.txt in {folder} leaves {n_top:,} of {len(names):,} pathways without a parent. "
+            "It is cut short, or its columns are not parent and then child. Download it again."
+        )
 
     path = _find(folder, _ANNOTATION_FILES if species == "Homo sapiens" else _ANNOTATION_FILES[1:])
     if ".gmt" in path.suffixes:
         annotations = read_gmt(path, description=True).annotations
     else:
-        pairs = [(term, gene) for gene, term, *_ in _rows(path, 2) if not _TRANSCRIPT_OR_PROTEIN.match(gene)]
-        annotations = pd.DataFrame(pairs, columns=["term", "gene"])
+        rows = _rows(path, 2, id_fields=[1])
+        pairs = [(term, gene) for gene, term, *_ in rows if not _TRANSCRIPT_OR_PROTEIN.match(gene)]
+        annotations = pd.DataFrame(pairs, columns=["term", "gene"], dtype=str)
+    if newer := sorted({term for term in annotations["term"] if term.startswith(prefix)} - names.keys()):
+        logger.warning(
+            f"Left out {len(newer):,} pathway(s) of {path.name} that ReactomePathways.txt lacks, such as "
+            f"{examples(newer, 3)}. The files seem to be from different releases."
+        )
     annotations = annotations[annotations["term"].isin(names)]
     if annotations.empty:
         raise ValueError(f"{path} annotates no pathway of {species}.")
@@ -54,8 +73,17 @@ def read_reactome(folder: FilePath, *, species: str = "Homo sapiens") -> Ontolog
     )
 
 
-def _rows(path: Path, n_fields: int) -> list[list[str]]:
-    return [fields for _, fields in read_rows(path, n_fields, comment="#")]
+def _rows(path: Path, n_fields: int, *, id_fields: list[int]) -> list[list[str]]:
+    rows = []
+    for number, fields in read_rows(path, n_fields, comment="#"):
+        for index in id_fields:
+            if not REACTOME_ID.fullmatch(fields[index]):
+                raise ValueError(
+                    f"Line {number} of {path} has {fields[index]!r} in field {index + 1}, where a Reactome id belongs. "
+                    "Use the file as Reactome publishes it, without a header."
+                )
+        rows.append(fields)
+    return rows
 
 
 def _find(folder: Path, patterns: list[str]) -> Path:

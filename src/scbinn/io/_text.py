@@ -23,7 +23,7 @@ def read_lines(path: FilePath) -> Iterator[str]:
 def read_rows(path: FilePath, n_fields: int, *, comment: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the line numbers and fields of a tab-separated file whose rows have at least `n_fields` fields."""
     for number, line in enumerate(read_lines(path), start=1):
-        fields = [field.strip() for field in next(csv.reader([line], delimiter="\t"), [])]
+        fields = [" ".join(field.split()) for field in next(csv.reader([line], delimiter="\t"), [])]
         if not any(fields) or fields[0].startswith(comment):
             continue
         if len(fields) < n_fields:

@@ -11,7 +11,6 @@ from scipy import sparse
 from scbinn._messages import examples
 
 _SECTION_COLUMN = re.compile(r"(section|library|slide|slice|sample|fov|patient|donor)s?([_. ]?(id|name|key))?", re.I)
-_MAX_FOREIGN_SHARE = 0.36
 
 
 def find_graph(adata: AnnData, key: str) -> str:
@@ -67,13 +66,15 @@ def _overlapping(graph: sparse.csr_array, groups: np.ndarray) -> np.ndarray:
     """Tell which groups overlap others, rather than border on them.
 
     From a cell that has another group in reach, about a quarter of the two-step walks end in it at a border,
-    and half or more where sections overlap.
+    and 40% or more where sections overlap.
     """
     cells, degree = np.arange(len(groups)), graph.sum(axis=1)
     step = sparse.diags_array(1 / np.maximum(degree, 1)) @ graph
     ends = step @ (step @ sparse.csr_array((np.ones(len(cells)), (cells, groups))))
     foreign = ends.sum(axis=1) - ends[cells, groups]
     near = foreign > 1e-9
-    n = np.maximum(np.bincount(groups[near], minlength=groups.max() + 1), 1)
-    share = np.bincount(groups[near], foreign[near], len(n)) / n
-    return share - 0.7 / np.sqrt(n) > _MAX_FOREIGN_SHARE
+    n = np.bincount(groups[near], minlength=groups.max() + 1)
+    total = np.bincount(groups[near], foreign[near], len(n))
+    # The cut-offs allow for chance. A group's own share finds a sparse section inside a dense one.
+    overall = total.sum() > 0.34 * n.sum() + 0.3 * np.sqrt(n.sum())
+    return (n > 0) & (overall | (total > 0.45 * n + np.sqrt(n)))
