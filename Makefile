@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: test lint demo tutorials scores
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: $(READY)
+	$(BIN)/python scripts/demo.py build/sankey.png
+
+tutorials: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace tutorials/*.ipynb
+
+scores: $(READY)
+	$(BIN)/python scripts/held_out_scores.py
+
+# torch is pinned here, for development, and not in the package's requirements.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[spatial]" --group dev
+	touch $@

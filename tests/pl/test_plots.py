@@ -1,0 +1,88 @@
+from itertools import combinations
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+from helpers import prepare, small_ontology, tissue, train
+from matplotlib.colors import to_hex
+from matplotlib.patches import PathPatch
+
+import scbinn as sb
+from scbinn._priors import bundled_ontology
+from scbinn.pl._style import AGAINST, TOWARDS
+
+
+@pytest.fixture(scope="module")
+def explained():
+    """Attributions of both signs over much of Reactome."""
+    rng = np.random.default_rng(0)
+    genes = bundled_ontology("reactome").annotations["gene"].unique()[::12]
+    adata = AnnData(rng.normal(size=(80, len(genes) + 50)))
+    adata.var_names, adata.obs["label"] = [*genes, *(f"x{i}" for i in range(50))], np.arange(80) % 2
+    sb.pp.pathway_masks(adata)
+    sb.model.BINN.setup_anndata(adata, labels_key="label")
+    model = train(adata)
+    adata.X = adata.X * np.where(np.arange(adata.n_vars) % 2, 2, -2) - 0.2
+    sb.tl.attribute(adata, model, check_scale=False)
+    return adata
+
+
+def test_gathering_loses_no_flow_and_keeps_the_strongest_pathways(explained):
+    everything, gathered = sb.get.flows(explained), sb.get.flows(explained, n_top=6)
+    np.testing.assert_allclose(gathered.groupby("level")["flow"].sum(), everything.groupby("level")["flow"].sum())
+    assert gathered.groupby("level")["source"].nunique().tolist() == [7, 8, 8, 8]
+    scores = sb.get.attributions(explained)["score"].filter(like="R-HSA")
+    strongest = scores[scores.abs().nlargest(6).index]
+    np.testing.assert_allclose(gathered.query("level == 1").groupby("source")["flow"].sum()[strongest.index], strongest)
+
+
+def test_ribbons_have_the_flows_widths_and_signs(explained):
+    ribbons = [patch for patch in sb.pl.sankey(explained).patches if isinstance(patch, PathPatch)]
+    flows = sb.get.flows(explained, n_top=10)["flow"].sort_values(key=abs).to_numpy()
+    assert len(ribbons) == len(flows)
+    to_scale = [patch for patch in ribbons if not patch.get_hatch()]
+    signs = np.array([{TOWARDS: 1, AGAINST: -1}[to_hex(patch.get_facecolor()[:3])] for patch in to_scale])
+    widths = signs * [np.diff(patch.get_path().vertices[[0, 7], 1]).item() for patch in to_scale]
+    scale = np.abs(widths).min() / abs(flows[0])
+    assert set(signs) == {1, -1}
+    assert all(np.isclose(flows, width / scale, rtol=1e-4).any() for width in widths)
+
+
+@pytest.mark.parametrize(("n_top", "size"), [(1, None), (10, None), (25, None), (10, (6.4, 4.8))])
+def test_sankey_names_stay_apart_and_inside_the_figure(explained, n_top, size):
+    given = size and plt.subplots(figsize=size)[1]
+    ax = sb.pl.sankey(explained, n_top=n_top, ax=given)
+    assert ax is given or given is None
+    ax.figure.canvas.draw()
+    boxes = [artist.get_window_extent() for artist in [*ax.texts, ax.get_legend()]]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    assert all(ax.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_bars_are_the_largest_scores(explained):
+    ax = sb.pl.attribution(explained, level=2, n_top=5)
+    scores = sb.get.attributions(explained, level=2)["score"]
+    expected = scores[scores.abs().nlargest(5).index].sort_values(ascending=False)
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], expected)
+
+
+def test_history_draws_the_losses_and_the_kept_epoch(model):
+    training, validation, kept = sb.pl.history(model).lines
+    np.testing.assert_array_equal(training.get_ydata(), model.history["train_loss"])
+    np.testing.assert_array_equal(validation.get_xydata(), model.history["validation_loss"].reset_index())
+    assert kept.get_xdata()[0] == model.best_epoch
+
+
+@pytest.mark.parametrize("plot", [sb.pl.sankey, sb.pl.attribution])
+def test_names_are_drawn_as_text(plot, tmp_path):
+    adata = tissue()
+    adata.obs["label"] = pd.Categorical(adata.obs["label"].map({"normal": "$a", "tumor": r"$b_\bad$"}))
+    sb.pp.pathway_masks(prepare(adata), small_ontology({"ifn": r"$\nope$ <i> & co"}), key_added="reactome")
+    sb.tl.attribute(adata, train(adata))
+    with plt.rc_context({"svg.fonttype": "none"}):
+        plot(adata).figure.savefig(tmp_path / "plot.svg")
+    svg = (tmp_path / "plot.svg").read_text(encoding="utf-8")
+    assert r">$\nope$ &lt;i&gt; &amp; co" in svg
+    assert r"$b_\bad$" in svg

@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import GENES, features, small_ontology
+from mudata import MuData
+
+import scbinn as sb
+
+
+def test_masks_follow_gene_subsetting(adata):
+    subset = adata[:, ["LCK", "ISG15"]]
+    assert sb.get.terms(subset)["id"].tolist() == ["ifn", "tcr", "immune"]
+    assert [mask.toarray().tolist() for mask in sb.get.masks(subset)] == [[[0, 1], [1, 0]], [[1, 1]]]
+    assert sb.get.mapping(subset)["genes"].tolist() == [["LCK"], ["ISG15"]]
+
+
+def test_a_decoupler_net_ignores_zero_weights():
+    net = pd.DataFrame({"source": ["p", "p", "q"], "target": ["LCK", "MX1", "MX1"], "weight": [-2.0, 0.0, 1.0]})
+    adata = features(["LCK", "MX1"])
+    sb.pp.pathway_masks(adata, net, n_levels=1)
+    assert [mask.toarray().tolist() for mask in sb.get.masks(adata, "custom")] == [[[1, 0], [0, 1]]]
+
+
+def test_unannotated_units_are_as_large_as_pathways_and_no_more_numerous():
+    for n_unknown, sizes in [(7, [5, 4]), (98, [25, 25, 25, 25])]:
+        adata = features([*GENES, *(f"x{i}" for i in range(n_unknown))])
+        sb.pp.pathway_masks(adata, small_ontology())
+        assert sb.get.masks(adata, "custom")[0].sum(axis=1)[4:].tolist() == sizes
+
+
+def test_the_report_says_what_mapped(caplog):
+    sb.pp.pathway_masks(features(["LCK", "IGJ", "CD25"]))
+    assert "2 of 3 features reach a pathway" in caplog.text
+    assert "1 ambiguous" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ontology": "kegg"}, "not one of 'reactome', 'go_bp', 'go_mf'"),
+        ({"layering": "full"}, "not one of 'complete'"),
+        ({"n_levels": 0}, "n_levels=0"),
+        ({"min_genes": 500}, "widen the limits"),
+        ({"gene_symbols": "symbol"}, "gene_symbols='symbol' is not in .var"),
+        ({"key_added": "a/b"}, "without slashes"),
+        ({"key_added": "mine"}, "already holds something else"),
+    ],
+)
+def test_refusals_change_nothing(options, message):
+    adata = features(GENES)
+    adata.uns["mine"] = np.arange(2)
+    with pytest.raises((ValueError, KeyError), match=message):
+        sb.pp.pathway_masks(adata, **options)
+    assert (list(adata.uns), list(adata.varm), list(adata.var)) == (["mine"], [], [])
+
+
+@pytest.mark.filterwarnings("ignore:::mudata")
+def test_mudata_is_told_what_to_pass():
+    with pytest.raises(TypeError, match="one modality"):
+        sb.pp.pathway_masks(MuData({"rna": features(GENES)}))

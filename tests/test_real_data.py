@@ -1,0 +1,55 @@
+import re
+from pathlib import Path
+
+import anndata as ad
+import pytest
+from helpers import outside_file
+from sklearn.metrics import roc_auc_score
+
+import scbinn as sb
+
+
+@pytest.mark.parametrize(
+    ("name", "labels_key", "target", "held_out", "floor"),
+    [("her2st", "tumor", "tumor", ["G2", "H1"], 0.8), ("starmap_mpfc", "layer", "L5", ["BZ9"], 0.9)],
+)
+def test_the_spatial_job_predicts_held_out_sections(name, labels_key, target, held_out, floor):
+    adata = ad.read_h5ad(outside_file(f"data/{name}.h5ad"))
+    sb.pp.pathway_masks(adata)
+    sb.pp.spatial_neighbors(adata)
+    with pytest.raises(ValueError, match="mixes cells"):
+        sb.model.BINN.setup_anndata(adata, labels_key=labels_key, graph_key="spatial")
+    sb.pp.spatial_neighbors(adata, library_key="section")
+    sb.model.BINN.setup_anndata(adata, labels_key=labels_key, group_key="section", graph_key="spatial")
+    is_new = adata.obs["section"].isin(held_out)
+    model, new = sb.tl.train(adata[~is_new].copy()), adata[is_new].copy()
+    sb.tl.predict(new, model)
+    known = new.obs[labels_key].notna()
+    assert roc_auc_score(new.obs[labels_key][known] == target, new.obsm["binn_probabilities"][target][known]) > floor
+    sb.tl.attribute(new, model, target=target)
+    assert new.uns["binn_attribution"]["params"]["error"] < 0.01
+    sb.pl.sankey(new)
+
+
+def test_proteins_with_missing_values():
+    adata = ad.read_h5ad(outside_file("data/septic_aki.h5ad"))
+    sb.pp.pathway_masks(adata)
+    assert (sb.get.mapping(adata)["status"] == "id").mean() > 0.9
+    sb.model.BINN.setup_anndata(adata, labels_key="group")
+    probabilities = sb.tl.train(adata[::2].copy()).predict(adata[1::2])
+    assert roc_auc_score(adata.obs["group"][1::2], probabilities.iloc[:, 1]) > 0.9
+
+
+def test_interferon_stimulation_is_explained_by_interferon_signalling():
+    adata = ad.read_h5ad(outside_file("data/kang2018_ifnb_mini.h5ad"))
+    sb.pp.pathway_masks(adata)
+    sb.model.BINN.setup_anndata(adata, labels_key="condition", group_key="donor")
+    sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=50), target="stim")
+    assert sb.get.attributions(adata)["name"].iloc[0] == "Interferon Signaling"
+
+
+def test_the_readme_example_draws_a_sankey(tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], {})
+    assert (tmp_path / "sankey.png").stat().st_size > 50_000

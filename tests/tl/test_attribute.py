@@ -1,0 +1,165 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from captum.attr import IntegratedGradients, LayerConductance
+from dense_reference import dense_blocks
+from helpers import prepare, tissue, train, with_values
+from sklearn.preprocessing import StandardScaler
+from torch import nn
+
+import scbinn as sb
+
+ENCODERS = [
+    sb.Encoder(conv=None),
+    sb.Encoder(),
+    sb.Encoder(conv="gat", n_heads=2),
+    sb.Encoder.paper(conv=None),
+    sb.Encoder.paper(conv="gcn"),
+    sb.Encoder.paper(conv="gat", n_heads=3, norm="layer"),
+]
+
+
+def three_classes(encoder):
+    """Return data, a model, and the data with every cell replaced by the mean of the other classes."""
+    adata = tissue(n_patients=2, n_cells=25)
+    adata = prepare(with_values(adata, np.log1p(adata.X.toarray())), labels_key="zone")
+    mean = adata.X[adata.obs["zone"] != "core"].mean(axis=0)
+    return adata, train(adata, encoder, max_epochs=30, validation_size=0), with_values(adata, np.tile(mean, (50, 1)))
+
+
+def log_odds(model, adata):
+    p = model.predict(adata, check_scale=False)["core"]
+    return np.log(p / (1 - p))
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_attributions_add_up_to_the_change_in_output(encoder):
+    adata, model, reference = three_classes(encoder)
+    sb.tl.attribute(adata, model, target="core", features=7)
+    change = log_odds(model, adata) - log_odds(model, reference)
+    expected = change[adata.obs["zone"] == "core"].mean()
+    flows = sb.get.flows(adata)
+    parts = adata.obs["patient"].to_numpy() if encoder.conv else adata.obs_names
+    for level in range(3):
+        scores = sb.get.attributions(adata, level=level)["score"]
+        assert scores.sum() == pytest.approx(expected, rel=0.01)
+        assert scores.is_monotonic_decreasing
+        gaps = (adata.obsm[f"binn_level{level}"].sum(axis=1) - change).groupby(parts).sum()
+        assert gaps.abs().sum() < 0.01 * change.groupby(parts).sum().abs().sum()
+        if level and encoder.conv != "gat":
+            entering = flows[flows["level"] == level - 1].groupby("target")["flow"].sum()
+            np.testing.assert_allclose(entering[scores.index], scores, atol=0.01 * expected)
+
+
+class WholeGraph(nn.Module):
+    """The dense reference with all cells as one example, which is the only form that Captum gets right."""
+
+    def __init__(self, model, adata, encoder, selected):
+        super().__init__()
+        masks = [torch.tensor(mask.toarray()).float() for mask in sb.get.masks(adata[:, model.get_var_names()])]
+        self.blocks = dense_blocks(model.module.encoder, masks, encoder.conv)
+        self.levels = nn.ModuleList(nn.Identity() for _ in masks)
+        self.head, self.selected = model.module.head, torch.tensor(selected).float()
+        self.edges = torch.tensor(np.stack(adata.obsp["spatial_connectivities"].nonzero()[::-1])).long()
+
+    def forward(self, examples):
+        for block, level in zip(self.blocks, self.levels, strict=True):
+            examples = level(torch.stack([block(cells, self.edges) for cells in examples]))
+        p = self.head(examples).double().softmax(dim=-1)[..., 0]
+        return (p.logit().float() * self.selected).sum(dim=1)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_attributions_agree_with_captum(encoder):
+    adata, model, reference = three_classes(encoder)
+    sb.tl.attribute(adata, model, target="core", n_steps=400)
+    genes, is_core = model.get_var_names(), (adata.obs["zone"] == "core").to_numpy()
+    scaler = StandardScaler().fit(adata[:, genes].X)
+    x, start = (torch.tensor(scaler.transform(data[:, genes].X)).float()[None] for data in (adata, reference))
+
+    def captum(selected, level):
+        network = WholeGraph(model, adata, encoder, selected)
+        if level == 0:
+            return IntegratedGradients(network).attribute(x, start, n_steps=200)[0].detach().numpy()
+        conductance = LayerConductance(network, network.levels[level - 1])
+        values = conductance.attribute(x, start, n_steps=400, method="riemann_trapezoid")
+        return values[0].unflatten(1, (encoder.n_heads, -1)).sum(dim=1).detach().numpy()
+
+    def assert_near(ours, theirs):
+        assert np.abs(ours - theirs).sum() < 0.02 * np.abs(theirs).sum()
+
+    for level in range(3):
+        cells = adata.obsm[f"binn_level{level}"]
+        assert_near(cells.to_numpy(), captum(np.ones(50), level))
+        scores = sb.get.attributions(adata, level=level)["score"][cells.columns]
+        assert_near(scores.to_numpy(), captum(is_core, level).sum(axis=0) / is_core.sum())
+
+
+def test_without_a_graph_a_score_is_the_mean_over_the_targets_cells(adata):
+    sb.tl.attribute(adata, train(adata, sb.Encoder(conv=None), max_epochs=30), target="tumor")
+    scores = sb.get.attributions(adata)["score"]
+    np.testing.assert_allclose(
+        adata.obsm["binn_level1"][adata.obs["label"] == "tumor"].mean()[scores.index], scores, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("target", [None, "tumor", "normal"])
+def test_the_planted_pathway_comes_first_and_points_towards_the_target(adata, model, target):
+    sb.tl.attribute(adata, model, target=target)
+    assert adata.uns["binn_attribution"]["params"]["target"] == (target or "tumor")
+    best = sb.get.attributions(adata).iloc[0]
+    assert (best.name, best["name"]) == ("ifn", "Interferon")
+    assert best["score"] > 0
+
+
+def test_chosen_features_keep_their_scores_and_the_rest_is_summed(adata, model):
+    sb.tl.attribute(adata, model, key_added="all")
+    sb.tl.attribute(adata, model, features=["MX1", "LCK"])
+    everything, chosen = adata.obsm["all_level0"], adata.obsm["binn_level0"]
+    assert chosen.columns.tolist() == ["LCK", "MX1", "other"]
+    np.testing.assert_allclose(chosen[["LCK", "MX1"]], everything[["LCK", "MX1"]], atol=1e-6)
+    np.testing.assert_allclose(chosen["other"], everything.drop(columns=["LCK", "MX1"]).sum(axis=1), atol=1e-5)
+
+
+def test_without_labels_the_predicted_cells_are_explained(adata, model):
+    del adata.obs["label"]
+    sb.tl.attribute(adata, model)
+    params = adata.uns["binn_attribution"]["params"]
+    assert (params["cells"], params["n_cells"]) == ("predicted", (model.predict(adata)["tumor"] > 0.5).sum())
+
+
+def test_a_filled_gene_gets_no_credit(adata, model):
+    adata = adata[:, 1:].copy()
+    sb.tl.attribute(adata, model, fill_missing=True)
+    assert not adata.obsm["binn_level0"]["ISG15"].any()
+
+
+def test_summaries_of_other_cells_are_not_passed_off_as_a_subsets(adata, model):
+    sb.tl.attribute(adata, model)
+    pd.testing.assert_frame_equal(sb.get.attributions(adata[::-1]), sb.get.attributions(adata))
+    with pytest.raises(ValueError, match="160 cells, and this has 40"):
+        sb.get.attributions(adata[:40])
+
+
+def test_too_few_steps_warn(adata, model):
+    with pytest.warns(UserWarning, match="Raise n_steps"):
+        sb.tl.attribute(adata, model, n_steps=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Say which class"),
+        ({"target": "Core"}, "not one of the classes: 'core', 'far', 'rim/edge'"),
+        ({"target": "core", "method": "lime"}, "method='lime'"),
+        ({"target": "core", "features": ["ALB"]}, "'ALB', which the model lacks"),
+    ],
+)
+def test_refusals_change_nothing(options, message):
+    adata = prepare(tissue(), labels_key="zone")
+    with pytest.raises(ValueError, match=message):
+        sb.tl.attribute(adata, train(adata), **options)
+    assert list(adata.obsm) == ["spatial"]
+    with pytest.raises(KeyError, match=r"Run sb\.tl\.attribute"):
+        sb.get.flows(adata)
