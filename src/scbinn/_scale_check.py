@@ -1,10 +1,13 @@
 """Telling counts from other values, and new data on another scale from data on the training scale."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import sparse
+
+from scbinn._messages import logger
 
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
 _MAX_LOG = 20
@@ -24,6 +27,8 @@ class ValueProfile:
         The lowest, median and highest logarithm of a row's mean absolute value.
     library
         The same for a row's total once `log1p` is undone. Empty unless the values could be logarithms of counts.
+    missing
+        The number of NaN.
     """
 
     n_rows: int
@@ -33,22 +38,7 @@ class ValueProfile:
     negative: float
     magnitude: list[float]
     library: list[float]
-
-    @classmethod
-    def of(cls, x: sparse.csr_array) -> Self:
-        """Describe a matrix without stored zeros."""
-        known = ~np.isnan(x.data)
-        data = x.data[known]
-        if not len(data):
-            return cls(0, 0, False, 0.0, 0.0, [], [])
-        rows = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))[known]
-        sizes = np.bincount(rows)
-        filled = sizes > 0
-        whole, maximum, negative = bool((data == np.round(data)).all()), float(data.max()), float((data < 0).mean())
-        magnitude = _spread(np.bincount(rows, np.abs(data))[filled] / sizes[filled])
-        could_be_logs = not whole and not negative and maximum < _MAX_LOG and known.all()
-        library = _spread(np.bincount(rows, np.expm1(data))[filled]) if could_be_logs else []
-        return cls(int(filled.sum()), len(data), whole, maximum, negative, magnitude, library)
+    missing: int
 
     @property
     def are_counts(self) -> bool:
@@ -61,6 +51,11 @@ class ValueProfile:
         if self.whole:
             return "raw counts" if self.are_counts else "small whole numbers"
         return "scaled values with negatives" if self.negative > 0.1 else "fractional values, such as logarithms"
+
+    def report_missing(self) -> None:
+        """Say how many values are filled."""
+        if self.missing:
+            logger.info(f"{self.missing:,} values are NaN, and are filled with the training means.")
 
     def conflict(self, new: Self, *, normalized: bool, all_features: bool) -> str | None:
         """Say how new values are on another scale than these training values, if they are."""
@@ -83,6 +78,56 @@ class ValueProfile:
         if _outside(self.magnitude, new.magnitude, new.n_rows):
             return _contrast("mean nonzero value", self.magnitude, new.magnitude)
         return None
+
+
+class Survey:
+    """One pass over a matrix without stored zeros. Row figures leave out the rows that have no known value."""
+
+    def __init__(self, chunks: Iterable[sparse.csr_array]) -> None:
+        self.n_values = self.n_negative = self.n_missing = 0
+        self.whole, self.maximum = True, -np.inf
+        self.column_sums: np.ndarray = np.zeros(1)
+        self.n_observed: np.ndarray = np.zeros(1)
+        self.totals, self.magnitudes, self.libraries = np.concatenate([self._add(x) for x in chunks], axis=1)
+
+    def profile(self) -> ValueProfile:
+        """Sum up the scale."""
+        if not self.n_values:
+            return ValueProfile(0, 0, False, 0.0, 0.0, [], [], self.n_missing)
+        return ValueProfile(
+            len(self.totals),
+            self.n_values,
+            self.whole,
+            self.maximum,
+            self.n_negative / self.n_values,
+            _spread(self.magnitudes),
+            _spread(self.libraries) if self._could_be_logs() and not self.whole else [],
+            self.n_missing,
+        )
+
+    def _add(self, x: sparse.csr_array) -> np.ndarray:
+        missing, data, sizes = np.isnan(x.data), x.data.astype(np.float64), np.diff(x.indptr)
+        if n_missing := int(missing.sum()):
+            data[missing], sizes = 0, sizes - row_sums(x, missing.astype(np.float64))
+        self.n_observed = self.n_observed + x.shape[0] - np.bincount(x.indices[missing], minlength=x.shape[1])
+        self.column_sums = self.column_sums + np.bincount(x.indices, data, x.shape[1])
+        self.n_values += len(data) - n_missing
+        self.n_missing += n_missing
+        self.n_negative += int((data < 0).sum())
+        self.whole = self.whole and bool((data == np.rint(data)).all())
+        self.maximum = max(self.maximum, float(data.max(initial=-np.inf)))
+        totals = row_sums(x, data)
+        magnitudes = (row_sums(x, np.abs(data)) if self.n_negative else totals) / np.maximum(sizes, 1)
+        libraries = row_sums(x, np.expm1(data)) if self._could_be_logs() else totals
+        return np.stack([totals, magnitudes, libraries])[:, sizes > 0]
+
+    def _could_be_logs(self) -> bool:
+        return not self.n_negative and not self.n_missing and self.maximum < _MAX_LOG
+
+
+def row_sums(x: sparse.csr_array, data: np.ndarray) -> np.ndarray:
+    """Sum, by row, numbers that stand in place of a matrix's stored values."""
+    return sparse.csr_array((data, x.indices, x.indptr), shape=x.shape).sum(axis=1)
 
 
 def _spread(values: np.ndarray) -> list[float]:

@@ -1,26 +1,15 @@
-"""Normalising, filling and standardising, learned from training rows and without leaving sparse form."""
+"""Normalising, filling and standardising: learned from training rows a few at a time, and never leaving sparse form."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from scbinn._messages import logger
-from scbinn._scale_check import ValueProfile
+from scbinn._scale_check import Survey, ValueProfile, row_sums
 
 _MAX_Z = 10.0
-
-
-class Standardized(NamedTuple):
-    """A standardised matrix, held as `values + offset`: the offset is what a zero becomes in each column."""
-
-    values: sparse.csr_array
-    offset: np.ndarray
-
-    def mean(self, rows: np.ndarray) -> np.ndarray:
-        """Average the given rows."""
-        return self.values[rows].astype(np.float64).sum(axis=0) / len(rows) + self.offset
 
 
 @dataclass(frozen=True)
@@ -43,55 +32,63 @@ class Scaler:
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, x: sparse.csr_array, *, normalize: bool | None = None) -> Self:
-        """Learn from training rows. By default they are log-normalised if they are raw counts."""
-        profile, counts = ValueProfile.of(x), None
-        data, columns, n_features = x.data.astype(np.float64), x.indices, x.shape[1]
-        missing = np.isnan(data)
-        data[missing] = 0
-        n_observed = np.maximum(x.shape[0] - np.bincount(columns[missing], minlength=n_features), 1)
-
+    def fit(cls, chunks: Callable[[], Iterable[sparse.csr_array]], *, normalize: bool | None = None) -> Self:
+        """Learn from two passes over the training rows. By default they are log-normalised if they are raw counts."""
+        survey, counts = Survey(chunks()), None
+        profile = survey.profile()
         if profile.are_counts if normalize is None else normalize:
-            if profile.negative > 0 or not data.any():
+            if profile.negative > 0 or not profile.n_values:
                 raise ValueError("normalize=True needs counts, but the values are negative or all zero. Drop it.")
-            totals = _row_sums(x, data)
-            counts = np.bincount(columns, data, n_features) / n_observed
-            counts *= np.median(totals[totals > 0]) / counts.sum()
-            data = _log_normalize(x, counts, np.zeros(n_features, dtype=bool))
+            counts = survey.column_sums / np.maximum(survey.n_observed, 1)
+            counts *= np.median(survey.totals) / counts.sum()
 
-        columns, data = columns[~missing], data[~missing]
-        mean = np.bincount(columns, data, n_features) / n_observed
-        n_zeros = n_observed - np.bincount(columns, minlength=n_features)
-        squares = np.bincount(columns, (data - mean[columns]) ** 2, n_features) + n_zeros * mean**2
-        deviation = np.sqrt(squares / n_observed)
+        n_features = len(survey.column_sums)
+        n, mean, squares = np.zeros((3, n_features))
+        for x in chunks():
+            data = _prepared(x, counts, np.zeros(n_features, dtype=bool))
+            n_here, mean_here, squares_here = _moments(data, x.indices.astype(np.intp), x.shape)
+            share = n_here / np.maximum(n + n_here, 1)
+            squares += squares_here + (mean_here - mean) ** 2 * n * share
+            mean += (mean_here - mean) * share
+            n += n_here
+        deviation = np.sqrt(squares / np.maximum(n, 1))
         varies = deviation > 1e-10 * np.abs(mean)
         return cls(profile, counts, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
 
-    def transform(self, x: sparse.csr_array, absent: np.ndarray | None = None) -> Standardized:
-        """Standardise `x`. Its `absent` columns are empty because they were not measured."""
-        absent = np.zeros(x.shape[1], dtype=bool) if absent is None else absent
-        data = x.data.astype(np.float64) if self.counts is None else _log_normalize(x, self.counts, absent)
-        z = np.nan_to_num(np.clip((data - self.mean[x.indices]) * self.scale[x.indices], -_MAX_Z, _MAX_Z))
-        offset = np.where(absent, 0, np.clip(-self.mean * self.scale, -_MAX_Z, _MAX_Z))
-        values = sparse.csr_array(((z - offset[x.indices]).astype(np.float32), x.indices, x.indptr), shape=x.shape)
-        return Standardized(values, offset.astype(np.float32))
+    def offset(self, absent: np.ndarray) -> np.ndarray:
+        """Return what a zero becomes in each column. The `absent` ones were not measured, and are at their mean."""
+        return np.where(absent, 0, np.clip(-self.mean * self.scale, -_MAX_Z, _MAX_Z)).astype(np.float32)
+
+    def transform(self, x: sparse.csr_array, absent: np.ndarray) -> sparse.csr_array:
+        """Return the z-scores less the `offset`, which leaves zeros where `x` has them."""
+        z, columns = _prepared(x, self.counts, absent), x.indices.astype(np.intp)
+        z -= self.mean[columns]
+        z *= self.scale[columns]
+        z[np.isnan(z)] = 0
+        np.clip(z, -_MAX_Z, _MAX_Z, out=z)
+        z -= self.offset(absent)[columns]
+        return sparse.csr_array((z.astype(np.float32), x.indices, x.indptr), shape=x.shape)
 
 
-def report_missing(x: sparse.csr_array) -> None:
-    """Say how many values are filled."""
-    if n := np.isnan(x.data).sum():
-        logger.info(f"{n:,} values ({n / np.prod(x.shape):.1%}) are NaN, and are filled with the training means.")
-
-
-def _log_normalize(x: sparse.csr_array, counts: np.ndarray, absent: np.ndarray) -> np.ndarray:
+def _prepared(x: sparse.csr_array, counts: np.ndarray | None, absent: np.ndarray) -> np.ndarray:
+    """Copy the stored values, log-normalised if there are `counts` to go by."""
     data = x.data.astype(np.float64)
+    if counts is None:
+        return data
+    totals, targets = row_sums(x, data), counts[~absent].sum()
+    if np.isnan(totals).any():
+        # Features that a cell lacks keep their usual share of the total, or the rest would be inflated.
+        totals, targets = row_sums(x, np.nan_to_num(data)), targets - row_sums(x, np.isnan(data) * counts[x.indices])
+    data *= np.repeat(np.divide(targets, totals, out=np.zeros(len(totals)), where=totals > 0), np.diff(x.indptr))
+    return np.log1p(data, out=data)
+
+
+def _moments(data: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    """Return each column's number of known values, their mean and their sum of squared deviations."""
     missing = np.isnan(data)
-    totals = _row_sums(x, np.where(missing, 0, data))
-    # Features that a cell lacks keep their usual share of the total, or the rest would be inflated.
-    targets = counts[~absent].sum() - _row_sums(x, missing * counts[x.indices])
-    factors = np.divide(targets, totals, out=np.zeros(len(totals)), where=totals > 0)
-    return np.log1p(data * np.repeat(factors, np.diff(x.indptr)))
-
-
-def _row_sums(x: sparse.csr_array, data: np.ndarray) -> np.ndarray:
-    return sparse.csr_array((data, x.indices, x.indptr), shape=x.shape).sum(axis=1)
+    n = shape[0] - np.bincount(columns[missing], minlength=shape[1])
+    if missing.any():
+        data, columns = data[~missing], columns[~missing]
+    mean = np.bincount(columns, data, shape[1]) / np.maximum(n, 1)
+    n_zeros = n - np.bincount(columns, minlength=shape[1])
+    return n, mean, np.bincount(columns, (data - mean[columns]) ** 2, shape[1]) + n_zeros * mean**2

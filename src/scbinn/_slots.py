@@ -34,11 +34,16 @@ def check_key(key: object) -> None:
 
 def lookup(adata: AnnData, slot: str, key: str, argument: str) -> Any:
     """Return `adata.<slot>[key]`, or say what is there instead."""
+    if not isinstance(key, str):
+        raise TypeError(f"{argument} must be one key of .{slot}, not a {type(key).__name__}.")
     container = getattr(adata, slot)
     if key not in container:
         keys = examples((name for name in container if name is not None), 20)
         raise KeyError(f"{argument}={key!r} is not in .{slot}, which has: {keys}.")
-    return container[key]
+    found = container[key]
+    if hasattr(found, "to_series"):  # a column from anndata.experimental.read_lazy
+        return pd.Series(found.compute().data, index=getattr(adata, f"{slot}_names"), name=key)
+    return found.compute() if hasattr(found, "compute") and slot != "layers" else found
 
 
 def group_codes(adata: AnnData, keys: Iterable[str], argument: str) -> np.ndarray:

@@ -118,7 +118,8 @@ def test_batchnorm_holds_the_training_cells_statistics_under_the_final_weights(a
     seen = []
     for block in model.module.encoder.blocks:
         block.norm.register_forward_pre_hook(lambda norm, inputs: seen.append((norm, inputs[0])))
-    model.predict(adata[model.train_indices])
+    with sb.nn.plain_torch():
+        model.predict(adata[model.train_indices])
     assert len(seen) == 2
     for norm, values in seen:
         torch.testing.assert_close(norm.running_mean, values.mean(dim=0))
@@ -215,7 +216,7 @@ def test_an_encoder_survives_json(encoder):
         (lambda _: sb.Encoder(n_heads=2), "needs conv='gat'"),
         (lambda adata: train(adata, validation_size=20), "must be a share"),
         (lambda adata: train(adata, max_epochs=0), "max_epochs=0"),
-        (lambda adata: train(adata, devices=2), "one device"),
+        (lambda adata: train(adata, devices=2, rng=None), "whole number as rng"),
         (lambda adata: train(adata, class_weight={"tumour": 2}), "'tumour', which is not one of"),
     ],
 )

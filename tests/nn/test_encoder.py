@@ -5,7 +5,7 @@ import torch
 from dense_reference import dense_blocks
 from torch.testing import assert_close
 
-from scbinn.nn import CellGraph, MaskedLinear, PathwayEncoder, _ops
+from scbinn.nn import CellGraph, MaskedLinear, PathwayEncoder, SparseTiles
 
 OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3)]
 NORMS = [None, "batch", "layer"]
@@ -27,12 +27,13 @@ def case(seed, **options):
 @pytest.mark.parametrize(("activation", "init"), [("tanh", "pathway"), ("relu", "glorot")])
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize(("conv", "n_heads"), OPERATORS)
-def test_outputs_and_gradients_equal_dense_pyg(conv, n_heads, norm, activation, init, layout, monkeypatch):
-    monkeypatch.setattr(_ops, "_BLOCK_ELEMENTS", 15 * 5)
+def test_outputs_and_gradients_equal_dense_pyg(conv, n_heads, norm, activation, init, layout):
     encoder, masks, x, edges = case(0, conv=conv, n_heads=n_heads, norm=norm, activation=activation, init=init)
     reference, offset = dense_blocks(encoder, masks, conv), torch.randn(15).double()
-    ours_x = x.to_sparse_csr() if layout == "sparse" else x.clone().requires_grad_()
-    ours = encoder.levels(ours_x, CellGraph(edges, N_CELLS), offset=offset)
+    ours_x = (
+        SparseTiles.from_csr(x.to_sparse_csr(), offset=offset) if layout == "sparse" else (x + offset).requires_grad_()
+    )
+    ours = encoder.levels(ours_x, CellGraph(edges, N_CELLS))
     theirs = [(x + offset).requires_grad_()]
     for block in reference:
         theirs.append(block(theirs[-1], edges))
@@ -83,16 +84,6 @@ def test_a_unit_ignores_genes_outside_its_pathway(conv, norm, seed):
         for mask, old, new in zip(masks, before, encoder.levels(changed, graph), strict=True):
             reach = mask @ reach
             assert torch.equal((old != new).any(dim=0), reach > 0)
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("conv", ["gcn", "gat"])
-def test_a_part_of_the_graph_gives_its_cells_the_same_output(conv, seed):
-    encoder, _, x, edges = case(seed, conv=conv)
-    graph, cells = CellGraph(edges, N_CELLS), torch.tensor([1, 4])
-    rows, part = graph.around(cells, 3)
-    assert len(rows) < N_CELLS
-    assert_close(encoder(x[rows], part)[torch.isin(rows, cells)], encoder(x, graph)[cells])
 
 
 def test_only_permitted_edges_are_stored_and_they_copy_and_load():

@@ -49,7 +49,7 @@ def test_attributions_add_up_to_the_change_in_output(encoder):
         assert gaps.abs().sum() < 0.01 * change.groupby(parts).sum().abs().sum()
         if level and encoder.conv != "gat":
             entering = flows[flows["level"] == level - 1].groupby("target")["flow"].sum()
-            np.testing.assert_allclose(entering[scores.index], scores, atol=0.01 * expected)
+            np.testing.assert_allclose(entering[scores.index], scores, atol=0.01 * abs(expected))
 
 
 class WholeGraph(nn.Module):

@@ -1,58 +1,95 @@
+"""Standardised batches, made in one pass over the values however their rows are scattered."""
+
 import copy
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from scbinn._scaling import Standardized
-from scbinn.nn import CellGraph
+from scbinn._scaling import Scaler
+from scbinn.nn import CellGraph, SparseTiles
 from scbinn.nn._pattern import csr_tensor
+
+from ._memory import available_bytes
+from ._regions import Region
+from ._shelf import Shelf
+
+if TYPE_CHECKING:
+    from scbinn._values import Values
+
+MIN_SHELF_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Cells that go through the network together. Their standardised features are `x + offset`.
+    """A region's cells as tensors. `rows` are their places in the data, and outputs are exact for the `own` ones."""
 
-    A cell whose label is -1 passes messages but adds no loss.
-    """
-
-    x: Tensor
-    offset: Tensor
+    x: SparseTiles
     graph: CellGraph | None
-    labels: Tensor
-
-    @classmethod
-    def of(cls, features: Standardized, graph: sparse.csr_array | None, labels: np.ndarray | None = None) -> Self:
-        """Convert arrays. Row i of `graph` lists the cells that i receives from."""
-        n_cells = features.values.shape[0]
-        cell_graph = None
-        if graph is not None:
-            receivers, senders = graph.nonzero()
-            cell_graph = CellGraph(torch.from_numpy(np.stack([senders, receivers])).long(), n_cells)
-        codes = torch.full((n_cells,), -1) if labels is None else torch.tensor(labels, dtype=torch.long)
-        return cls(sparse_tensor(features.values), torch.from_numpy(features.offset), cell_graph, codes)
-
-    def labelled(self) -> Tensor:
-        """List the cells that have a label."""
-        return (self.labels >= 0).nonzero()[:, 0]
-
-    def around(self, cells: Tensor, n_hops: int) -> Self:
-        """Cut out the given cells and, without their labels, those that they receive from within `n_hops`."""
-        rows, graph = (cells.sort().values, None) if self.graph is None else self.graph.around(cells, n_hops)
-        parts = self.x.values().numpy(), self.x.col_indices().numpy(), self.x.crow_indices().numpy()
-        x = sparse.csr_array(parts, shape=tuple(self.x.shape))[rows.numpy()]
-        return type(self)(sparse_tensor(x), self.offset, graph, self.labels[rows].where(torch.isin(rows, cells), -1))
+    rows: Tensor
+    own: Tensor
 
     def to(self, device: torch.device, *, non_blocking: bool = False) -> Self:
         """Copy to a device."""
-        graph = self.graph
-        if graph is not None and graph.degree.device != device:
-            graph = copy.deepcopy(graph).to(device)
-        x, offset, labels = (part.to(device, non_blocking=non_blocking) for part in (self.x, self.offset, self.labels))
-        return type(self)(x, offset, graph, labels)
+        if self.rows.device == device:
+            return self
+        graph = None if self.graph is None else copy.deepcopy(self.graph).to(device)
+        return type(self)(self.x.to(device), graph, self.rows.to(device), self.own.to(device))
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Batches that are fetched from memory or disk as they are needed."""
+
+    regions: list[Region]
+    tickets: list[int]
+    shelf: Shelf
+    offset: Tensor
+
+    @classmethod
+    def load(cls, values: "Values", scaler: Scaler, regions: list[Region]) -> Self:
+        """Read and standardise the regions' rows. Values that came from disk go back to disk, past a small budget."""
+        budget = max(MIN_SHELF_BYTES, available_bytes() / 4 if values.in_memory else 0)
+        loose, tiled = Shelf(budget), Shelf(budget)
+        pieces: list[list[int]] = [[] for _ in regions]
+        ascending, start = [np.sort(region.rows) for region in regions], 0
+        for chunk in values:
+            chunk, bounds = scaler.transform(chunk, values.absent), [start, start + chunk.shape[0]]
+            for rows, tickets in zip(ascending, pieces, strict=True):
+                if len(here := rows[slice(*rows.searchsorted(bounds))]):
+                    piece = chunk[here - start]
+                    tickets.append(loose.put([np.diff(piece.indptr), piece.indices, piece.data]))
+            start = bounds[1]
+
+        shelved = []
+        for region, rows, tickets in zip(regions, ascending, pieces, strict=True):
+            sizes, columns, data = map(np.concatenate, zip(*map(loose.pop, tickets), strict=True))
+            # Row starts as narrow as the columns, or SciPy would widen those too.
+            row_starts = np.pad(sizes.cumsum(dtype=columns.dtype if len(data) < 2**31 else np.int64), (1, 0))
+            x = sparse.csr_array((data, columns, row_starts), shape=(len(rows), values.shape[1]))
+            tiles = SparseTiles.from_csr(sparse_tensor(x), order=rows.searchsorted(region.rows))
+            shelved.append(tiled.put([part.numpy() for part in (tiles.starts, tiles.cells, tiles.values)]))
+        return cls(regions, shelved, tiled, torch.from_numpy(scaler.offset(values.absent)))
+
+    def __len__(self) -> int:
+        return len(self.regions)
+
+    def __getitem__(self, index: int) -> Batch:
+        region = self.regions[index]
+        starts, cells, values = map(torch.from_numpy, self.shelf.get(self.tickets[index]))
+        x = SparseTiles(starts, cells, values, self.offset, (len(region.rows), len(self.offset)))
+        return Batch(x, region.graph, torch.from_numpy(region.rows), torch.from_numpy(region.own))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def pick(self, indices: Sequence[int]) -> Self:
+        """Take some of the batches."""
+        return replace(self, regions=[self.regions[i] for i in indices], tickets=[self.tickets[i] for i in indices])
 
 
 def sparse_tensor(matrix: sparse.csr_array) -> Tensor:

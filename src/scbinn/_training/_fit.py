@@ -1,21 +1,32 @@
-"""From arrays to a trained network. Validation rows reach neither its weights nor its statistics."""
+"""From values to a trained network. Validation rows reach neither its weights nor its statistics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from scbinn._encoder import Encoder
 from scbinn._messages import logger
-from scbinn._scaling import Scaler, report_missing
+from scbinn._scaling import Scaler
+from scbinn.nn import _ops
+from scbinn.nn._kernels import kernel_threads
+from scbinn.nn._pattern import Pattern
 
-from ._batch import Batch
-from ._loop import FitOptions, run_epochs
+from ._batch import Batches
+from ._loop import run_epochs
+from ._memory import Footprint
 from ._network import Network
+from ._options import FitOptions
+from ._plan import TrainingPlan
+from ._regions import plan_regions
 from ._seed import seeded
+
+if TYPE_CHECKING:
+    from scbinn._values import Values
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Fitted:
     class_sizes: np.ndarray
     history: pd.DataFrame
     best_epoch: int
+    rank: int = 0
 
     def mean_of_others(self, target: int) -> np.ndarray:
         """Average the standardised features of the training cells that are not of the target class."""
@@ -36,10 +48,11 @@ class Fitted:
 
 
 def fit(
-    x: sparse.csr_array,
+    values: "Values",
     graph: sparse.csr_array | None,
     labels: np.ndarray,
-    held_out: np.ndarray,
+    training: np.ndarray,
+    validation: np.ndarray,
     *,
     masks: Sequence[sparse.csr_array],
     encoder: Encoder,
@@ -48,36 +61,54 @@ def fit(
     options: FitOptions,
     rng: np.random.Generator,
 ) -> Fitted:
-    """Train on the rows that are not `held_out`, and validate on those that are."""
-    rows = np.flatnonzero(~held_out)
-    scaler = Scaler.fit(x[rows], normalize=normalize)
-    _report(scaler, x, chosen=normalize is not None)
-    features = scaler.transform(x[rows])
-    training = Batch.of(features, _among(graph, rows), labels[rows])
-    members = [np.flatnonzero(labels[rows] == label) for label in range(len(class_weights))]
-    class_means = np.stack([features.mean(cells) for cells in members])
-
-    validation = None
-    if held_out.any():
+    """Train on some rows and validate on others. Chance goes by the order in which the rows are listed."""
+    batch_seed, weight_seed, step_seed = rng.integers(2**31, size=3).tolist()
+    footprint = Footprint.of(masks, encoder.n_heads, values.n_stored / values.shape[0])
+    regions = plan_regions(
+        graph, training, footprint, options.batch_size, min_batches=options.n_processes, seed=batch_seed
+    )
+    n_batches = len(regions)
+    if n_batches > 1:
+        logger.info(f"An epoch has {n_batches:,} batches of about {len(training) // n_batches:,} cells.")
+    if len(validation):
         # Validation cells may receive from training cells, as they will when the whole graph is predicted.
-        parts = np.arange(len(labels)) if graph is None else connected_components(graph, connection="weak")[1]
-        rows = np.flatnonzero(np.isin(parts, parts[held_out]))
-        validation = Batch.of(scaler.transform(x[rows]), _among(graph, rows), np.where(held_out, labels, -1)[rows])
+        cells = np.concatenate([training, validation])
+        regions += plan_regions(
+            graph, cells, footprint, options.batch_size, wanted=np.arange(len(cells)) >= len(training)
+        )
 
-    with seeded(int(rng.integers(2**63))):
+    is_training = np.bincount(training, minlength=len(labels)) > 0
+    scaler = Scaler.fit(lambda: values.rows(is_training), normalize=normalize)
+    _report(scaler, chosen=normalize is not None)
+    with seeded(weight_seed):
         network = Network(masks, encoder, len(class_weights))
-    history, best_epoch = run_epochs(network, training, validation, class_weights, options, rng)
-    return Fitted(network, scaler, class_means, np.array([len(cells) for cells in members]), history, best_epoch)
+    with kernel_threads(options.n_devices):
+        batches = Batches.load(values, scaler, regions)
+        seen, unseen = batches.pick(range(n_batches)), batches.pick(range(n_batches, len(regions)))
+        history, best_epoch, rank = run_epochs(
+            TrainingPlan(network, seen, unseen, labels, class_weights, options, step_seed)
+        )
+        network.cpu().calibrate(seen)
+        sizes = np.bincount(labels[is_training & (labels >= 0)])
+        class_means = _class_sums(seen, torch.tensor(labels), len(sizes)) / sizes[:, None]
+    return Fitted(network, scaler, class_means, sizes, history, best_epoch, rank)
 
 
-def _among(graph: sparse.csr_array | None, rows: np.ndarray) -> sparse.csr_array | None:
-    return None if graph is None else graph[rows][:, rows]
+def _class_sums(batches: Batches, labels: torch.Tensor, n_classes: int) -> np.ndarray:
+    """Sum the standardised features by class."""
+    shape = n_classes, len(batches.offset)
+    rows, columns = torch.ones(shape).nonzero().T
+    everywhere, sums = Pattern(rows, columns, shape), np.zeros(shape)
+    for batch in batches:
+        members = (labels[batch.rows, None] == torch.arange(n_classes)) & batch.own[:, None]
+        sums += _ops.edge_sums(batch.x, everywhere, members.float()).view(shape).numpy()
+    return sums
 
 
-def _report(scaler: Scaler, x: sparse.csr_array, *, chosen: bool) -> None:
+def _report(scaler: Scaler, *, chosen: bool) -> None:
     steps = "standardised"
     if scaler.counts is not None:
         steps = f"normalised to {scaler.counts.sum():,.0f} per cell, log-transformed and {steps}"
     reason = "As set by normalize=, the values" if chosen else f"The values look like {scaler.profile.kind}, and"
     logger.info(f"{reason} are {steps}.")
-    report_missing(x)
+    scaler.profile.report_missing()

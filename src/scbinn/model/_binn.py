@@ -3,21 +3,21 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 from scvi.model.base import BaseModelClass
 
 from scbinn import _slots
 from scbinn._encoder import Encoder
 from scbinn._messages import check_choice, examples, logger
-from scbinn._training import Batch, FitOptions, Fitted, Network, fit, validation_split
+from scbinn._training import FitOptions, Fitted, Network, available_bytes, fit, too_large, validation_split
+from scbinn.nn._kernels import kernel_threads
 
 from ._features import model_inputs
-from ._inputs import cell_graph, new_batch
+from ._inputs import Inputs, cell_graph, read_inputs
 from ._labels import Label, class_weights, encode, find_classes
 from ._setup import Setup
 from ._state import State
@@ -97,6 +97,11 @@ class BINN(BaseModelClass):
         """The epoch whose weights the model has."""
         return self._state.fitted.best_epoch if self._state.fitted else None
 
+    @property
+    def global_rank(self) -> int:
+        """The rank of this process among those that trained together. Let only rank 0 save and write results."""
+        return self._fitted().rank
+
     def train(
         self,
         *,
@@ -110,6 +115,8 @@ class BINN(BaseModelClass):
         class_weight: Literal["balanced"] | Mapping[Label, float] | None = "balanced",
         accelerator: str = "auto",
         devices: int | str | Sequence[int] = 1,
+        num_nodes: int = 1,
+        strategy: str = "auto",
         progress_bar: bool = True,
         rng: int | np.random.Generator | None = 0,
     ) -> None:
@@ -124,41 +131,48 @@ class BINN(BaseModelClass):
         early_stopping, patience
             Stop once the validation loss has not improved for `patience` epochs, and go back to the best weights.
         batch_size
-            The most labelled cells in one step. By default all.
+            About how many cells, besides their halo, make one step. By default all of them, unless they are many.
         lr, weight_decay
             AdamW's settings.
         class_weight
             "balanced" gives each class the same weight in the loss, `None` each cell. Or a weight by class.
-        accelerator, devices
-            "cpu", "gpu" (CUDA) or "auto", and 1 or a list with the GPU's index.
+        accelerator
+            "cpu", "gpu" (CUDA) or "auto".
+        devices, num_nodes, strategy
+            As in Lightning's `Trainer`. Several devices or machines train together through DDP.
         progress_bar
             Whether to show one.
         rng
             The seed of the split, the weights and dropout. The global random state is left alone.
         """
         wait = patience if early_stopping else None
-        options = FitOptions(max_epochs, wait, batch_size, lr, weight_decay, accelerator, devices, progress_bar)
+        hardware = accelerator, devices, num_nodes, strategy
+        options = FitOptions(max_epochs, wait, batch_size, lr, weight_decay, *hardware, progress_bar)
+        if options.n_processes > 1 and not isinstance(rng, int | np.integer):
+            raise ValueError("Several processes must hold out the same cells, so pass a whole number as rng.")
         if not 0 <= validation_size < 1:
             raise ValueError(f"validation_size={validation_size!r} must be a share: at least 0 and below 1.")
         adata, state, generator = self._data(None), self._state, np.random.default_rng(rng)
         column = _slots.lookup(adata, "obs", state.setup.labels_key, "labels_key")
         classes = find_classes(column)
-        x, _ = state.features.read(adata, state.setup.layer, fill_missing=False)
+        values = state.features.read(adata, state.setup.layer, fill_missing=False)
         graph = cell_graph(adata, state)
 
         # In the order of their names, cells draw the same random numbers however they were shuffled.
         order = np.argsort(adata.obs_names.to_numpy(dtype=str), kind="stable")
-        labels, group_key = encode(column, classes)[order], state.setup.group_key
+        labels, group_key = encode(column, classes), state.setup.group_key
         groups = None if group_key is None else _slots.group_codes(adata, [group_key], "group_key")[order]
-        held_out = validation_split(labels, groups, validation_size, generator)
-        weights = class_weights(class_weight, labels[~held_out], classes)
-        _report_split(adata, group_key, order[held_out], labels[held_out], classes)
+        held_out = validation_split(labels[order], groups, validation_size, generator)
+        training, validation = order[~held_out], order[held_out]
+        weights = class_weights(class_weight, labels[training], classes)
+        _report_split(adata, group_key, validation, labels[validation], classes)
 
         fitted = fit(
-            x[order],
-            None if graph is None else graph[order][:, order],
+            values,
+            graph,
             labels,
-            held_out,
+            training,
+            validation,
             masks=state.hierarchy.masks,
             encoder=state.encoder,
             normalize=state.setup.normalize,
@@ -167,11 +181,15 @@ class BINN(BaseModelClass):
             rng=generator,
         )
         self._adopt(replace(state, classes=classes, fitted=fitted))
-        self.train_indices_, self.validation_indices_ = np.sort(order[~held_out]), np.sort(order[held_out])
+        self.train_indices_, self.validation_indices_ = np.sort(training), np.sort(validation)
 
-    @torch.no_grad()
     def predict(
-        self, data: AnnData | None = None, *, fill_missing: bool = False, check_scale: bool = True
+        self,
+        data: AnnData | None = None,
+        *,
+        fill_missing: bool = False,
+        check_scale: bool = True,
+        batch_size: int | None = None,
     ) -> pd.DataFrame:
         """Return each cell's probability of each class.
 
@@ -184,15 +202,23 @@ class BINN(BaseModelClass):
             Whether to fill features that `data` lacks with their training means, rather than refuse.
         check_scale
             Whether to refuse values that are on another scale than in training.
+        batch_size
+            About how many cells go through the network at once. It does not change the result.
         """
         adata = self._data(data)
-        batch, _ = self._batch(adata, fill_missing=fill_missing, check_scale=check_scale)
-        probabilities = self.module(batch).double().softmax(dim=1).cpu().numpy()
+        with kernel_threads():
+            inputs = self._inputs(adata, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+            probabilities = self.module.predict(inputs.batches).double().softmax(dim=1).numpy()
         return pd.DataFrame(probabilities, index=adata.obs_names, columns=self.classes)
 
-    @torch.no_grad()
     def get_latent_representation(
-        self, data: AnnData | None = None, *, level: int = 1, fill_missing: bool = False, check_scale: bool = True
+        self,
+        data: AnnData | None = None,
+        *,
+        level: int = 1,
+        fill_missing: bool = False,
+        check_scale: bool = True,
+        batch_size: int | None = None,
     ) -> pd.DataFrame:
         """Return each cell's pathway activities, with term ids as columns.
 
@@ -200,19 +226,22 @@ class BINN(BaseModelClass):
 
         Parameters
         ----------
-        data, fill_missing, check_scale
+        data, fill_missing, check_scale, batch_size
             As in `predict`.
         level
             1 is next to the genes. With several heads, each has its own columns, ending in ":head1" and so on.
         """
         hierarchy, n_heads, adata = self._state.hierarchy, self._state.encoder.n_heads, self._data(data)
         check_choice("level", level, range(1, hierarchy.n_levels + 1))
-        batch, _ = self._batch(adata, fill_missing=fill_missing, check_scale=check_scale)
-        activities = self.module.encoder.levels(batch.x, batch.graph, offset=batch.offset)[level - 1]
         ids = hierarchy.units(level)["id"].tolist()
+        if (size := 4 * adata.n_obs * n_heads * len(ids)) > available_bytes():
+            raise too_large(f"A table of {adata.n_obs:,} cells", size, "Pass fewer cells at a time, or a higher level.")
+        with kernel_threads():
+            inputs = self._inputs(adata, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+            activities = self.module.predict(inputs.batches, level).numpy()
         if n_heads > 1:
             ids = [f"{term}:head{head + 1}" for head in range(n_heads) for term in ids]
-        return pd.DataFrame(activities.cpu().numpy(), index=adata.obs_names, columns=_slots.column_names(ids))
+        return pd.DataFrame(activities, index=adata.obs_names, columns=_slots.column_names(ids), copy=False)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save a trained model as JSON and plain arrays, without the data.
@@ -284,10 +313,8 @@ class BINN(BaseModelClass):
             raise ValueError("The model was loaded without data. Pass some here, or to BINN.load(folder, data).")
         return self.adata if data is None else data
 
-    def _batch(self, adata: AnnData, *, fill_missing: bool, check_scale: bool) -> tuple[Batch, np.ndarray]:
-        scaler = self._fitted().scaler
-        batch, absent = new_batch(adata, self._state, scaler, fill_missing=fill_missing, check_scale=check_scale)
-        return batch.to(self.module.eval().device), absent
+    def _inputs(self, adata: AnnData, **options: Any) -> Inputs:
+        return read_inputs(adata, self._state, self._fitted().scaler, **options)
 
 
 def _one_encoder(adata: AnnData, setup: Setup, encoders: Encoder | Mapping[str, Encoder] | None) -> tuple[str, Encoder]:
@@ -318,7 +345,7 @@ def _report_split(
         return
     which = "single cells, as no group_key is set"
     if group_key is not None:
-        which = f"{group_key} {examples(sorted(adata.obs[group_key].iloc[rows].astype(str).unique()))}"
+        which = f"{group_key} {examples(sorted(_slots.lookup(adata, 'obs', group_key, 'group_key').iloc[rows].astype(str).unique()))}"
     logger.info(f"Training on {adata.n_obs - len(rows):,} cells and validating on {len(rows):,}: {which}.")
     if unseen := [label for code, label in enumerate(classes) if code not in codes]:
         logger.warning(

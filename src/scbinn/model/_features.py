@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from scbinn import _slots
 from scbinn._messages import examples, logger
 from scbinn._priors import Hierarchy, gene_table, guess_organism
-from scbinn._values import read_values
+from scbinn._values import Values
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,8 @@ class Features:
     organism: str
     data_order: list[int]
 
-    def read(self, adata: AnnData, layer: str | None, *, fill_missing: bool) -> tuple[sparse.csr_array, np.ndarray]:
-        """Return the model's columns of `adata`, and which of them it lacks."""
+    def read(self, adata: AnnData, layer: str | None, *, fill_missing: bool) -> Values:
+        """Return the model's columns of `adata`."""
         positions = self._locate(adata)
         absent = positions < 0
         if absent.all() or (absent.any() and not fill_missing):
@@ -35,9 +34,7 @@ class Features:
             )
         if absent.any():
             logger.warning(f"Filled {absent.sum():,} of {len(absent):,} features with their training means.")
-        x = read_values(adata, layer, positions[~absent])
-        columns = np.flatnonzero(~absent).astype(x.indices.dtype)[x.indices]
-        return sparse.csr_array((x.data, columns, x.indptr), shape=(adata.n_obs, len(absent))), absent
+        return Values(adata, layer, positions)
 
     def readable(self) -> list[str]:
         """Return the names, with symbols in place of ids."""

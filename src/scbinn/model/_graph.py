@@ -9,6 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn._messages import examples
+from scbinn._slots import lookup
 
 _SECTION_COLUMN = re.compile(r"(section|library|slide|slice|sample|fov|patient|donor)s?([_. ]?(id|name|key))?", re.I)
 
@@ -28,7 +29,7 @@ def find_graph(adata: AnnData, key: str) -> str:
 def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     """Return a graph's edges. Row i lists the cells that i receives from."""
     slot = find_graph(adata, key)
-    graph = sparse.csr_array(adata.obsp[slot])
+    graph = sparse.csr_array(lookup(adata, "obsp", slot, "graph_key"))
     if not np.isfinite(graph.data).all():
         raise ValueError(f"obsp[{slot!r}] holds NaN or infinity. Set such entries to 0 for no edge, or 1 for an edge.")
     return graph.astype(bool).copy() > 0
@@ -40,9 +41,9 @@ def check_sections(adata: AnnData, key: str, group_key: str | None) -> None:
     if "spatial" not in key and not any("coord_type" in record.get("params", {}) for record in records):
         return
     graph = read_graph(adata, key)
-    for column in adata.obs:
+    for column in adata.obs.columns:
         if column == group_key or _SECTION_COLUMN.fullmatch(str(column)):
-            codes, names = pd.factorize(adata.obs[column], use_na_sentinel=False)
+            codes, names = pd.factorize(lookup(adata, "obs", column, "column"), use_na_sentinel=False)
             # In bulk-like tables, "sample" names each row.
             if 1 < len(names) <= adata.n_obs / 2 and (mixed := _overlapping(graph, codes)).any():
                 raise ValueError(

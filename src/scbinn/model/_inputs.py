@@ -1,16 +1,28 @@
 """From an AnnData to what a trained network takes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
 from scbinn import _slots
-from scbinn._scale_check import ValueProfile
-from scbinn._scaling import Scaler, report_missing
-from scbinn._training import Batch
+from scbinn._messages import check_count
+from scbinn._scale_check import Survey
+from scbinn._scaling import Scaler
+from scbinn._training import Batches, Footprint, plan_regions
 
 from ._graph import read_graph
 from ._state import State
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Batches that cover every cell, the cells' whole graph, and which of the model's features the data lacks."""
+
+    batches: Batches
+    graph: sparse.csr_array | None
+    absent: np.ndarray
 
 
 def cell_graph(adata: AnnData, state: State) -> sparse.csr_array | None:
@@ -23,22 +35,33 @@ def cell_graph(adata: AnnData, state: State) -> sparse.csr_array | None:
     return read_graph(adata, state.setup.graph_key)
 
 
-def new_batch(
-    adata: AnnData, state: State, scaler: Scaler, *, fill_missing: bool, check_scale: bool
-) -> tuple[Batch, np.ndarray]:
-    """Align, check and standardise any data as the training data was. Also returns which features it lacks."""
+def read_inputs(
+    adata: AnnData,
+    state: State,
+    scaler: Scaler,
+    *,
+    fill_missing: bool,
+    check_scale: bool,
+    batch_size: int | None,
+    copies: int = 1,
+) -> Inputs:
+    """Align, check and standardise any data as the training data was. `copies` is as in `Footprint.of`."""
     _slots.check_anndata(adata)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
     graph = cell_graph(adata, state)
-    x, absent = state.features.read(adata, state.setup.layer, fill_missing=fill_missing)
-    profile, normalized = ValueProfile.of(x), scaler.counts is not None
+    values = state.features.read(adata, state.setup.layer, fill_missing=fill_missing)
+    footprint = Footprint.of(state.hierarchy.masks, state.encoder.n_heads, values.n_stored / adata.n_obs, copies=copies)
+    regions = plan_regions(graph, np.arange(adata.n_obs), footprint, batch_size)
+
+    profile, normalized = Survey(values).profile(), scaler.counts is not None
     if normalized and profile.negative:
         raise ValueError("The model was trained on counts, but this data has negative values. Pass the raw counts.")
-    if check_scale and (
-        reason := scaler.profile.conflict(profile, normalized=normalized, all_features=not absent.any())
-    ):
+    reason = scaler.profile.conflict(profile, normalized=normalized, all_features=not values.absent.any())
+    if check_scale and reason:
         raise ValueError(
             f"The data is on another scale than the model was trained on: {reason}. Prepare it as the training data "
             "was prepared. If it is, and the difference is real, pass check_scale=False."
         )
-    report_missing(x)
-    return Batch.of(scaler.transform(x, absent), graph), absent
+    profile.report_missing()
+    return Inputs(Batches.load(values, scaler, regions), graph, values.absent)

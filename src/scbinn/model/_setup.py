@@ -10,7 +10,7 @@ from scvi.data.fields import BaseAnnDataField
 
 from scbinn import _slots
 from scbinn._messages import check_choice
-from scbinn._values import read_chunks
+from scbinn._values import Values
 
 from ._graph import check_sections, find_graph
 from ._labels import find_classes
@@ -48,7 +48,7 @@ class Setup:
         if self.group_key is not None:
             _slots.group_codes(adata, [self.group_key], "group_key")
         self.check_graph(adata)
-        for _ in read_chunks(adata, self.layer):
+        for _ in Values(adata, self.layer):
             pass
 
     def check_graph(self, adata: AnnData) -> None:

@@ -4,9 +4,11 @@ from typing import Literal, cast
 import torch
 from torch import Tensor, nn
 
+from . import _kernels
 from ._graph import CellGraph
 from ._linear import MaskedLinear, edges_of
 from ._propagation import GATPropagation, GCNPropagation
+from ._tiles import SparseTiles
 
 _NORMS = {None: nn.Identity, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
@@ -37,6 +39,8 @@ class PathwayBlock(nn.Module):
         if conv not in {None, "gcn", "gat"} or norm not in _NORMS or activation not in _ACTIVATIONS:
             raise ValueError(f"Unknown choice among {conv=}, {norm=} and {activation=}. See scbinn.Encoder.")
         width = linear.out_features
+        if width % n_heads or not 0 <= dropout < 1:
+            raise ValueError(f"{n_heads=} must divide the {width} outputs, and {dropout=} must be from 0 to below 1.")
         self.linear = linear
         self.propagation: nn.Module | None = None
         if conv is not None:
@@ -46,20 +50,42 @@ class PathwayBlock(nn.Module):
         self.activation = _ACTIVATIONS[activation]()
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, h: Tensor, graph: CellGraph | None = None) -> Tensor:
+    def forward(self, h: Tensor | SparseTiles, graph: CellGraph | None = None) -> Tensor:
         """Map (cells x inputs) to (cells x outputs)."""
         return self.activate(self.linear(h), graph)
 
-    def activate(self, z: Tensor, graph: CellGraph | None = None, *, calibrate: bool = False) -> Tensor:
-        """Do all that follows the linear map. With `calibrate`, BatchNorm first takes these cells' statistics."""
-        if self.propagation is not None:
-            if graph is None:
-                raise ValueError("This block passes messages, so it needs a CellGraph. Use conv=None for none.")
-            z = self.propagation(z, graph)
-        z = z + self.bias
-        if calibrate and isinstance(self.norm, nn.BatchNorm1d):
-            self.norm.running_var, self.norm.running_mean = torch.var_mean(z.detach(), dim=0, correction=0)
-        return self.dropout(self.activation(self.norm(z)))
+    def activate(self, z: Tensor, graph: CellGraph | None = None) -> Tensor:
+        """Do all that follows the linear map."""
+        if not _kernels.applies(z):
+            return self.dropout(self.activation(self.norm(self.propagate(z, graph))))
+        dropout = self.dropout.p if self.dropout.training else 0.0
+        settings = _kernels.BlockSettings(
+            self._graph(z, graph), self.norm, isinstance(self.activation, nn.Tanh), dropout
+        )
+        gain, shift = (getattr(self.norm, name, None) for name in ("weight", "bias"))
+        return _kernels.fused_block(z, self.bias, gain, shift, self._attention_vectors(), settings)
+
+    def propagate(self, z: Tensor, graph: CellGraph | None = None) -> Tensor:
+        """Take the linear map's output as far as the norm."""
+        graph = self._graph(z, graph)
+        if _kernels.applies(z) and not torch.is_grad_enabled():
+            return _kernels.propagated(z, self.bias, graph, self._attention_vectors())
+        return (z if self.propagation is None else self.propagation(z, graph)) + self.bias
+
+    def _graph(self, z: Tensor, graph: CellGraph | None) -> CellGraph | None:
+        """Check the shapes, which the kernels take on trust, and return the graph if this block uses one."""
+        if z.shape[1:] != self.bias.shape:
+            raise ValueError(f"Expected a tensor of shape (cells, {len(self.bias)}), not {tuple(z.shape)}.")
+        if self.propagation is None:
+            return None
+        if not isinstance(graph, CellGraph) or len(graph.degree) != len(z):
+            raise ValueError(f"This block passes messages, so it needs a CellGraph of {len(z)} cells, or conv=None.")
+        return graph
+
+    def _attention_vectors(self) -> Tensor | None:
+        if isinstance(self.propagation, GATPropagation):
+            return torch.stack([self.propagation.receiver, self.propagation.sender])
+        return None
 
 
 class PathwayEncoder(nn.Module):
@@ -112,32 +138,15 @@ class PathwayEncoder(nn.Module):
         ]
         self.blocks = cast("Sequence[PathwayBlock]", nn.ModuleList(blocks))
 
-    def forward(self, x: Tensor, graph: CellGraph | None = None, *, offset: Tensor | None = None) -> Tensor:
-        """Return the top level's activations."""
-        return self.levels(x, graph, offset=offset)[-1]
+    def forward(self, x: Tensor | SparseTiles, graph: CellGraph | None = None) -> Tensor:
+        """Return the top level's activations for (cells x features), dense or sparse."""
+        return self.levels(x, graph)[-1]
 
-    def levels(
-        self, x: Tensor, graph: CellGraph | None = None, *, offset: Tensor | None = None, calibrate: bool = False
-    ) -> list[Tensor]:
-        """Return every level's activations for the input `x + offset`.
-
-        Parameters
-        ----------
-        x
-            (cells x features), dense or sparse CSR.
-        graph
-            The cells' graph, unless `conv` is `None`.
-        offset
-            A value per feature. It lets a centred input stay sparse.
-        calibrate
-            In evaluation mode, give each BatchNorm the statistics of these cells under the present weights.
-        """
+    def levels(self, x: Tensor | SparseTiles, graph: CellGraph | None = None) -> list[Tensor]:
+        """Return every level's activations."""
         activations: list[Tensor] = []
         for block in self.blocks:
-            z = block.linear(activations[-1] if activations else x)
-            if offset is not None and not activations:
-                z = z + block.linear(offset[None])
-            activations.append(block.activate(z, graph, calibrate=calibrate))
+            activations.append(block(activations[-1] if activations else x, graph))
         return activations
 
 

@@ -1,5 +1,3 @@
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +18,7 @@ class CellGraph(nn.Module):
     """
 
     degree: Tensor
+    weights: Tensor
 
     def __init__(self, edge_index: Tensor, n_cells: int, *, degree: Tensor | None = None) -> None:
         super().__init__()
@@ -29,21 +28,11 @@ class CellGraph(nn.Module):
         senders, receivers = torch.cat([edge_index, loops], dim=1)
         self.pattern = Pattern(receivers, senders, (n_cells, n_cells))
         self.register_buffer("degree", self.pattern.row_starts.diff() if degree is None else degree, persistent=False)
+        self.register_buffer("weights", self._normalized(torch.float32), persistent=False)
 
     def gcn_weights(self, dtype: torch.dtype) -> Tensor:
         """Return the entries of `D^-1/2 (A + I) D^-1/2`."""
+        return self.weights if dtype == self.weights.dtype else self._normalized(dtype)
+
+    def _normalized(self, dtype: torch.dtype) -> Tensor:
         return (self.degree[self.pattern.rows] * self.degree[self.pattern.columns]).to(dtype).rsqrt()
-
-    def around(self, cells: Tensor, n_hops: int) -> tuple[Tensor, Self]:
-        """Cut out what `n_hops` layers need to give `cells` the same output as on the whole graph.
-
-        Returns the cells that are needed, in ascending order, and the graph among them.
-        """
-        senders, receivers = self.pattern.columns, self.pattern.rows
-        needed = torch.zeros_like(self.degree, dtype=torch.bool)
-        needed[cells] = True
-        for _ in range(n_hops):
-            needed[senders[needed[receivers]]] = True
-        kept, position = needed[senders] & needed[receivers], needed.cumsum(0) - 1
-        edge_index = position[torch.stack([senders[kept], receivers[kept]])]
-        return needed.nonzero()[:, 0], type(self)(edge_index, int(needed.sum()), degree=self.degree[needed])

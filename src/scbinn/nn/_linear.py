@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from . import _ops
 from ._pattern import Pattern
+from ._tiles import SparseTiles
 
 
 class MaskedLinear(nn.Module):
@@ -50,11 +51,13 @@ class MaskedLinear(nn.Module):
         """Return the weights as they are applied, in the mask's row-major order."""
         return self.weight * self.scale
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Map (cells x inputs), dense or sparse CSR, to dense (cells x outputs)."""
-        if x.ndim != 2 or x.shape[1] != self.in_features:
+    def forward(self, x: Tensor | SparseTiles) -> Tensor:
+        """Map (cells x inputs), dense or sparse, to dense (cells x outputs). A sparse input gets no gradient."""
+        if len(x.shape) != 2 or x.shape[1] != self.in_features:
             raise ValueError(f"Expected a tensor of shape (cells, {self.in_features}), not {tuple(x.shape)}.")
-        return _ops.linear(x.to_sparse_csr() if x.layout != torch.strided else x, self.pattern, self.edge_weights())
+        if isinstance(x, Tensor) and x.layout != torch.strided:
+            x = SparseTiles.from_csr(x.to_sparse_csr())
+        return _ops.linear(x, self.pattern, self.edge_weights())
 
     def extra_repr(self) -> str:
         """Describe the shape."""

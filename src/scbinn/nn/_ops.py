@@ -1,22 +1,33 @@
-"""Every operation on edges that the layers need. Cost follows the edges, and no message is held per edge."""
+"""The operations on edges in plain torch, for any device. Cost follows the edges, and no message is held per edge."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import _kernels
+from ._kernels._attention import SLOPE
 from ._pattern import Pattern
-
-_BLOCK_ELEMENTS = 2**21
-_ATTENTION_SLOPE = 0.2
+from ._tiles import SparseTiles
 
 
-def linear(x: Tensor, pattern: Pattern, weight: Tensor) -> Tensor:
-    """Compute `x @ W.T`, where `W` has `weight` at `pattern`. `x` is dense, or CSR and then a constant."""
-    if x.layout == torch.sparse_csr:
-        return _SparseInputProduct.apply(weight, pattern, x)
+def linear(x: Tensor | SparseTiles, pattern: Pattern, weight: Tensor) -> Tensor:
+    """Compute `x @ W.T`, where `W` has `weight` at `pattern`, by the kernels if they apply. Tiles get no gradient."""
+    fast = _kernels.applies(weight) and _kernels.applies(x.values if isinstance(x, SparseTiles) else x)
+    if isinstance(x, SparseTiles):
+        return _kernels.tiled_linear(x, pattern, weight) if fast else _SparseInputProduct.apply(weight, pattern, x)
+    if fast:
+        return _kernels.dense_linear(x, pattern, weight)
     return _Product.apply(weight, pattern, x.T.contiguous()).T.contiguous()
+
+
+@torch.enable_grad()
+def edge_sums(x: Tensor | SparseTiles, pattern: Pattern, y: Tensor) -> Tensor:
+    """Compute `y.T @ x` at `pattern`, which is the gradient of `linear` with respect to its weights."""
+    if isinstance(x, Tensor) and _kernels.applies(x):
+        return _kernels.dense_edge_sums(x, pattern, y)
+    weight = y.new_zeros(len(pattern), requires_grad=True)
+    return torch.autograd.grad(linear(x, pattern, weight), weight, y)[0]
 
 
 def aggregate(h: Tensor, pattern: Pattern, weight: Tensor) -> Tensor:
@@ -29,7 +40,7 @@ def attention(receiver_score: Tensor, sender_score: Tensor, pattern: Pattern) ->
     receivers, senders = pattern.rows, pattern.columns
     # index_select's gradient adds in a fixed order on the CPU, where plain indexing's does not.
     logits = receiver_score.index_select(0, receivers) + sender_score.index_select(0, senders)
-    logits = torch.nn.functional.leaky_relu(logits, _ATTENTION_SLOPE)
+    logits = torch.nn.functional.leaky_relu(logits, SLOPE)
     peak = torch.full_like(receiver_score, -torch.inf)
     peak = peak.scatter_reduce(0, receivers[:, None].expand_as(logits), logits.detach(), "amax")
     weight = (logits - peak[receivers]).exp()
@@ -40,18 +51,6 @@ def _sampled_product(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
     """Compute `left @ right.T` at the pattern's places only."""
     places = pattern.matrix(left.new_zeros(len(pattern)))
     return torch.sparse.sampled_addmm(places, left.contiguous(), right.T).values()
-
-
-def _transposed_blocks(x: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Yield a CSR matrix a few rows at a time, as dense (columns x rows) blocks of bounded size."""
-    n_rows, n_columns = x.shape
-    step = max(1, _BLOCK_ELEMENTS // n_columns)
-    for start in range(0, n_rows, step):
-        starts = x.crow_indices()[start : start + step + 1]
-        entries, size = slice(int(starts[0]), int(starts[-1])), len(starts) - 1
-        places = x.col_indices()[entries].long() * size + torch.repeat_interleave(starts.diff())
-        block = x.values().new_zeros(n_columns * size).scatter_(0, places, x.values()[entries])
-        yield slice(start, start + size), block.view(n_columns, size)
 
 
 class _Product(torch.autograd.Function):
@@ -76,16 +75,16 @@ class _Product(torch.autograd.Function):
 
 class _SparseInputProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, pattern: Pattern, x: Tensor) -> Tensor:
+    def forward(ctx: Any, values: Tensor, pattern: Pattern, x: SparseTiles) -> Tensor:
         ctx.pattern, ctx.x = pattern, x
         weights, out = pattern.matrix(values), values.new_empty(x.shape[0], pattern.shape[0])
-        for rows, block in _transposed_blocks(x):
+        for rows, block in x.blocks():
             out[rows] = (weights @ block).T
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         total = grad.new_zeros(len(ctx.pattern))
-        for rows, block in _transposed_blocks(ctx.x):
+        for rows, block in ctx.x.blocks():
             total += _sampled_product(ctx.pattern, grad[rows].T, block)
         return total, None, None

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from scbinn import _slots
 from scbinn._messages import check_count, examples, logger
 from scbinn._scaling import Scaler
-from scbinn._values import read_values
+from scbinn._values import Values
 
 _N_COMPONENTS = 50
 
@@ -61,7 +61,7 @@ def neighbors(
     if use_rep is None:
         points = _principal_components(data)
     elif use_rep == "X":
-        points = read_values(data, None)
+        points = sparse.vstack(list(Values(data, None)), format="csr")
     else:
         points = _slots.lookup(data, "obsm", use_rep, "use_rep")
     slots = _write_knn(data, _checked(points, data, f"use_rep={use_rep!r}"), groups, n_neighbors, metric, key_added)
@@ -118,10 +118,11 @@ def _is_graph_record(record: dict) -> bool:
 
 
 def _principal_components(adata: AnnData) -> np.ndarray:
-    x = read_values(adata, None)
-    values, offset = Scaler.fit(x).transform(x)
+    x = Values(adata, None)
+    scaler = Scaler.fit(lambda: x)
+    values = sparse.vstack([scaler.transform(chunk, x.absent) for chunk in x], format="csr")
     if min(x.shape) <= _N_COMPONENTS:
-        return values.toarray() + offset
+        return values.toarray() + scaler.offset(x.absent)
     logger.info(f"There is no obsm['X_pca'], so the graph is built on {_N_COMPONENTS} principal components of X.")
     return PCA(_N_COMPONENTS, svd_solver="arpack", random_state=0).fit_transform(values)
 

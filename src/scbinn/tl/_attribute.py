@@ -5,18 +5,20 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from scbinn import _slots
 from scbinn._attribution import Attribution, PathIntegral
 from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._training import Batch
+from scbinn._training import Batches, available_bytes, too_large
 from scbinn.model import BINN
 from scbinn.model._labels import Label, class_index, encode
+from scbinn.nn._kernels import kernel_threads
 
 _REST = "other"
+_DEFAULT_FEATURE_SCORES = 10**8
+_PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
 def attribute(
@@ -25,10 +27,11 @@ def attribute(
     *,
     target: Label | None = None,
     method: Literal["integrated_gradients"] = "integrated_gradients",
-    features: int | Sequence[str] = 1000,
+    features: int | Sequence[str] | None = None,
     n_steps: int | None = None,
     fill_missing: bool = False,
     check_scale: bool = True,
+    batch_size: int | None = None,
     key_added: str = _slots.RESULTS,
 ) -> None:
     """Find what each feature, pathway and edge adds to the log-odds of one class.
@@ -38,7 +41,7 @@ def attribute(
 
     Parameters
     ----------
-    data, fill_missing, check_scale
+    data, fill_missing, check_scale, batch_size
         As in `model.BINN.predict`.
     model
         A trained model.
@@ -47,8 +50,8 @@ def attribute(
     method
         Integrated gradients.
     features
-        Which features get a column of per-cell scores: their names, or that many of the strongest. The summaries
-        cover all of them either way.
+        Which features get a column of per-cell scores: their names, or that many of the strongest. By default
+        1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
     n_steps
         Steps of the integral. By default they double from 16 until attributions add up within 0.5%.
     key_added
@@ -67,30 +70,26 @@ def attribute(
         check_count("n_steps", n_steps)
     index = _target_index(model, target)
     nodes = _nodes(model)
-    _check_features(features, nodes[0])
+    if features is None:
+        features = int(np.clip(_DEFAULT_FEATURE_SCORES // data.n_obs, 10, 1000))
+    _check_size(features, nodes, data.n_obs)
 
-    batch, absent = model._batch(data, fill_missing=fill_missing, check_scale=check_scale)
-    # A feature that was not measured sits at its training mean all along the path, and so gets no credit.
-    reference = batch.offset.new_tensor(np.where(absent, 0, model._fitted().mean_of_others(index)))
-    selected, cells = _target_cells(data, model, batch, index)
-    path = PathIntegral(model.module, batch, reference, index, selected)
-    result = path.integrate(n_steps)
+    with kernel_threads():
+        checks = {"fill_missing": fill_missing, "check_scale": check_scale}
+        inputs = model._inputs(data, **checks, batch_size=batch_size, copies=_PASSES_HELD)
+        # A feature that was not measured sits at its training mean all along the path, and so gets no credit.
+        reference = np.where(inputs.absent, 0, model._fitted().mean_of_others(index))
+        selected, cells = _target_cells(data, model, inputs.batches, index)
+        path = PathIntegral(model.module, inputs.batches, inputs.graph, reference, index, selected)
+        result, label = path.integrate(n_steps), model.classes[index]
+        scores, flows = _summaries(model, nodes, result, str(label))
+        frames = _frames(data, path, result, scores, features)
     if result.error > 0.01:
         warnings.warn(
             f"With {result.n_steps} steps, attributions miss the change in log-odds by {result.error:.1%}. "
             "Raise n_steps.",
             stacklevel=2,
         )
-
-    label = model.classes[index]
-    scores, flows = _summaries(model, nodes, result, str(label))
-    strength = scores[0]["score"].abs().to_numpy()
-    columns = _strongest(strength, features) if isinstance(features, int | np.integer) else _named(features, nodes[0])
-    frames = [_frame(data, path.features(result, torch.tensor(columns)).cpu().numpy(), nodes[0], columns)]
-    for level, values in enumerate((cells.cpu().numpy() for cells in result.cells), start=1):
-        columns = _strongest(scores[level]["score"].abs().to_numpy(), _slots.MAX_COLUMNS - 1)
-        rest = np.delete(values, columns, axis=1).sum(axis=1)
-        frames.append(_frame(data, np.column_stack([values[:, columns], rest]), nodes[level], columns))
 
     for stale in [key for key in data.obsm if re.fullmatch(rf"{re.escape(key_added)}_level\d+", key)]:
         del data.obsm[stale]
@@ -125,14 +124,12 @@ def _target_index(model: BINN, target: Label | None) -> int:
     return 1
 
 
-@torch.no_grad()
-def _target_cells(adata: AnnData, model: BINN, batch: Batch, index: int) -> tuple[torch.Tensor, str]:
-    predicted = model.module(batch).argmax(dim=1) == index
-    if (key := model._state.setup.labels_key) in adata.obs:
-        labelled = predicted.new_tensor(encode(adata.obs[key], model.classes) == index)
-        if labelled.any():
-            return labelled, "labelled"
-    return (predicted, "predicted") if predicted.any() else (torch.ones_like(predicted), "non-target")
+def _target_cells(adata: AnnData, model: BINN, batches: Batches, index: int) -> tuple[np.ndarray, str]:
+    key = model._state.setup.labels_key
+    if key in adata.obs and (labelled := encode(_slots.lookup(adata, "obs", key, key), model.classes) == index).any():
+        return labelled, "labelled"
+    predicted = model.module.predict(batches).argmax(dim=1).numpy() == index
+    return (predicted, "predicted") if predicted.any() else (~predicted, "non-target")
 
 
 def _nodes(model: BINN) -> list[pd.DataFrame]:
@@ -151,15 +148,16 @@ def _summaries(
     places = [mask.nonzero() for mask in model._state.hierarchy.masks]
     places.append((np.zeros(len(nodes[-1]), dtype=int), np.arange(len(nodes[-1]))))
     scores, flows = [], []
-    for level, ((targets, sources), values) in enumerate(zip(places, [*result.flows, result.top], strict=True)):
-        flow = values.double().cpu().numpy()
+    for level, ((targets, sources), values) in enumerate(zip(places, result.flows, strict=True)):
+        flow = values.numpy()
         scores.append(nodes[level].assign(score=np.bincount(sources, flow, len(nodes[level]))))
         edges = {"level": level, "source": ids[level][sources], "target": ids[level + 1][targets], "flow": flow}
         flows.append(pd.DataFrame(edges))
     return scores, pd.concat(flows, ignore_index=True)
 
 
-def _check_features(features: int | Sequence[str], genes: pd.DataFrame) -> None:
+def _check_size(features: int | Sequence[str], nodes: list[pd.DataFrame], n_cells: int) -> None:
+    genes, n_units = nodes[0], sum(map(len, nodes[1:]))
     if isinstance(features, int | np.integer):
         check_count("features", features)
         n = min(int(features), len(genes))
@@ -170,6 +168,14 @@ def _check_features(features: int | Sequence[str], genes: pd.DataFrame) -> None:
             f"features asks for {n:,} columns, and an h5ad file holds 1 to {_slots.MAX_COLUMNS - 1:,} in one frame. "
             "Ask for fewer, or for the rest in a second call with another key_added."
         )
+    if (size := 4 * n_cells * (n + n_units)) > available_bytes():
+        room = available_bytes() // (4 * n_cells) - n_units
+        remedy = (
+            f"features={room // 2} would fit."
+            if room > 1
+            else f"About {n_cells * available_bytes() // size // 2:,} cells at a time would fit."
+        )
+        raise too_large(f"Keeping {n + n_units:,} scores for each of {n_cells:,} cells", size, remedy)
 
 
 def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
@@ -181,12 +187,23 @@ def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
     return np.sort(positions)
 
 
-def _strongest(strength: np.ndarray, n: int | np.integer) -> np.ndarray:
-    return np.sort(np.argsort(-strength, kind="stable")[:n])
+def _strongest(scores: pd.Series, n: int | np.integer) -> np.ndarray:
+    return np.sort(np.argsort(-scores.abs().to_numpy(), kind="stable")[:n])
 
 
-def _frame(adata: AnnData, values: np.ndarray, nodes: pd.DataFrame, columns: np.ndarray) -> pd.DataFrame:
-    """Label per-cell scores whose last column is the sum over the nodes that are not in `columns`."""
-    names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1]]
-    frame = pd.DataFrame(values, index=adata.obs_names, columns=names)
-    return frame if len(columns) < len(nodes) else frame.iloc[:, :-1]
+def _frames(
+    adata: AnnData, path: PathIntegral, result: Attribution, scores: list[pd.DataFrame], features: int | Sequence[str]
+) -> list[pd.DataFrame]:
+    """Label each level's per-cell scores. Nodes without a column of their own are summed in a last one."""
+    frames = []
+    for level, nodes in enumerate(scores):
+        wanted = _slots.MAX_COLUMNS - 1 if level else features
+        columns = _strongest(nodes["score"], wanted) if isinstance(wanted, int | np.integer) else _named(wanted, nodes)
+        values = result.cells[level].numpy() if level else path.features(result, columns)
+        if len(columns) == len(nodes):
+            values = values[:, : len(nodes)]
+        elif level:
+            values = np.column_stack([values[:, columns], np.delete(values, columns, axis=1).sum(axis=1)])
+        names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1]][: values.shape[1]]
+        frames.append(pd.DataFrame(values, index=adata.obs_names, columns=names, copy=False))
+    return frames

@@ -11,13 +11,14 @@ def predict(
     *,
     fill_missing: bool = False,
     check_scale: bool = True,
+    batch_size: int | None = None,
     key_added: str = _slots.RESULTS,
 ) -> None:
     """Write a model's predictions into the data.
 
     Parameters
     ----------
-    data, fill_missing, check_scale
+    data, fill_missing, check_scale, batch_size
         As in `model.BINN.predict`.
     model
         A trained model.
@@ -31,7 +32,7 @@ def predict(
     """
     _slots.check_anndata(data)
     _slots.check_key(key_added)
-    probabilities = model.predict(data, fill_missing=fill_missing, check_scale=check_scale)
+    probabilities = model.predict(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
     data.obsm[f"{key_added}_probabilities"] = probabilities.set_axis(_slots.column_names(model.classes), axis=1)
     likeliest = probabilities.to_numpy().argmax(axis=1)
     data.obs[f"{key_added}_prediction"] = pd.Categorical.from_codes(likeliest, model.classes)

@@ -1,0 +1,16 @@
+"""Fused CPU kernels with hand-written gradients. `nn/_ops.py` does the same in plain torch, and is their oracle."""
+
+from ._autograd import BlockSettings, dense_edge_sums, dense_linear, fused_block, propagated, tiled_linear
+from ._runtime import applies, kernel_threads, plain_torch
+
+__all__ = [
+    "BlockSettings",
+    "applies",
+    "dense_edge_sums",
+    "dense_linear",
+    "fused_block",
+    "kernel_threads",
+    "plain_torch",
+    "propagated",
+    "tiled_linear",
+]

@@ -1,0 +1,196 @@
+"""The kernels as differentiable torch functions."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from . import _attention, _block, _linear
+from ._runtime import empty, run
+
+if TYPE_CHECKING:
+    from scbinn.nn._graph import CellGraph
+    from scbinn.nn._pattern import Pattern
+    from scbinn.nn._tiles import SparseTiles
+
+_NO_INDEX = np.empty(0, dtype=np.int64)
+_NO_ROWS = np.empty((0, 0), dtype=np.float32)
+_NO_GRAPH = (_NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_ROWS)
+
+
+class BlockSettings(NamedTuple):
+    """What a block does besides applying its parameters. `dropout` is 0 in evaluation."""
+
+    graph: "CellGraph | None"
+    norm: nn.Module
+    tanh: bool
+    dropout: float
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).float()
+
+
+def _over_cells(function: Callable, like: np.ndarray, *arguments: object) -> list:
+    return run(function, len(like), like.size, *arguments)
+
+
+def _dense_product(x: Tensor, rows: Tensor, columns: Tensor, weight: Tensor, n_outputs: int) -> Tensor:
+    out, n_tiles = empty(len(x), n_outputs), -(-len(x) // _linear.DENSE_TILE)
+    run(_linear.dense_forward, n_tiles, len(x) * len(rows), *map(_array, (x, rows, columns, weight)), out)
+    return _tensor(out)
+
+
+def dense_edge_sums(x: Tensor, pattern: "Pattern", y: Tensor) -> Tensor:
+    """Compute `y.T @ x` at the pattern's places."""
+    arrays, n_tiles = map(_array, (x, pattern.rows, pattern.columns, y)), -(-len(x) // _linear.DENSE_TILE)
+    return _tensor(np.sum(run(_linear.dense_weight_gradient, n_tiles, len(x) * len(pattern), *arrays), axis=0))
+
+
+class _DenseLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, pattern: "Pattern", weight: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(x, weight)
+        return _dense_product(x, pattern.rows, pattern.columns, weight, pattern.shape[0])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        (x, weight), pattern = ctx.saved_tensors, ctx.pattern
+        return (
+            _dense_product(grad, pattern.columns, pattern.rows, weight, x.shape[1])
+            if ctx.needs_input_grad[0]
+            else None,
+            None,
+            dense_edge_sums(x, pattern, grad) if ctx.needs_input_grad[2] else None,
+        )
+
+
+class _TiledLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: "SparseTiles", pattern: "Pattern", weight: Tensor) -> Tensor:
+        parts = tuple(map(_array, (x.starts, x.cells, x.values, x.offset)))
+        edges = map(_array, (pattern.column_starts, pattern.rows_by_column, weight[pattern.by_column]))
+        ctx.arguments, ctx.pattern = (x.n_tiles, x.shape[0] * len(weight), parts, *edges), pattern
+        out = empty(x.shape[0], pattern.shape[0])
+        run(_linear.tiled_product, *ctx.arguments, out, False)
+        return _tensor(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        by_column = _tensor(np.sum(run(_linear.tiled_product, *ctx.arguments, _array(grad), True), axis=0))
+        return None, None, torch.empty_like(by_column).index_copy_(0, ctx.pattern.by_column, by_column)
+
+
+class _FusedBlock(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        z: Tensor,
+        bias: Tensor,
+        gain: Tensor | None,
+        shift: Tensor | None,
+        vectors: Tensor | None,
+        settings: BlockSettings,
+    ) -> Tensor:
+        values, norm, width = _array(z), settings.norm, z.shape[1]
+        ctx.graph, ctx.scores = _weighted_graph(values, settings.graph, vectors)
+        zeros, ones = np.zeros(width, dtype=np.float32), np.ones(width, dtype=np.float32)
+        inputs, mean, variance = (values, ctx.graph, _array(bias)), zeros, None
+        s = empty(*z.shape) if gain is not None and (norm.training or any(ctx.needs_input_grad)) else _NO_ROWS
+        kept, ctx.own_statistics = s, isinstance(norm, nn.BatchNorm1d) and norm.training
+        if ctx.own_statistics:
+            mean, variance = _track(norm, np.sum(_over_cells(_block.propagate, s, *inputs, s, True), axis=0), len(s))
+            inputs, kept = (s, _NO_GRAPH, zeros), _NO_ROWS
+        elif isinstance(norm, nn.BatchNorm1d):
+            mean, variance = _array(norm.get_buffer("running_mean")), _array(norm.get_buffer("running_var"))
+        epsilon = getattr(norm, "eps", 0.0)
+        ctx.f = _block.Nonlinearity(
+            mean,
+            ones if variance is None else 1 / np.sqrt(variance + np.float32(epsilon)),
+            ones if gain is None else _array(gain),
+            zeros if shift is None else _array(shift),
+            isinstance(norm, nn.LayerNorm),
+            epsilon,
+            settings.tanh,
+            float(settings.dropout),
+            int(torch.randint(2**62, ())) if settings.dropout else 0,
+        )
+        h = _tensor(out := empty(*z.shape))
+        _over_cells(_block.activate, out, *inputs, ctx.f, kept, out)
+        ctx.cell_graph = settings.graph
+        ctx.save_for_backward(h, _tensor(s), *(() if vectors is None else (z, vectors)))
+        return h
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        h, s, *attention = map(_array, ctx.saved_tensors)
+        f, of_z = ctx.f, empty(*h.shape)
+        shares = _over_cells(_block.activate_backward, h, _array(grad), h, s, f, of_z)
+        of_shift, of_gain, of_bias = np.sum(shares, axis=0).astype(np.float32)
+        if ctx.own_statistics:
+            factor = f.gain * f.inverse_sd / np.float32(len(h))
+            _over_cells(_block.subtract_trend, h, s, f.mean, factor * of_shift, factor * f.inverse_sd * of_gain, of_z)
+            of_bias[:] = 0
+
+        of_vectors = None
+        if ctx.cell_graph is not None:
+            pattern, weights, of_s, of_z = ctx.cell_graph.pattern, ctx.graph[3], of_z, empty(*h.shape)
+            starts, receivers, places = map(_array, (pattern.column_starts, pattern.rows_by_column, pattern.by_column))
+            reverse = starts, receivers, places, weights
+            _over_cells(_block.propagate, h, of_s, reverse, np.zeros_like(of_bias), of_z, False)
+            if attention:
+                (z, vectors), of_logits, edges = attention, empty(*weights.shape), (ctx.graph[0], starts, places)
+                _over_cells(_attention.softmax_backward, h, of_s, z, ctx.scores, ctx.graph, of_logits)
+                shares = _over_cells(_attention.score_backward, h, of_logits, edges, z, vectors.reshape(2, -1), of_z)
+                of_vectors = _tensor(np.sum(shares, axis=0).reshape(vectors.shape))
+        of_norm = (_tensor(of_gain), _tensor(of_shift)) if len(s) else (None, None)
+        return _tensor(of_z), _tensor(of_bias), *of_norm, of_vectors, None
+
+
+def _weighted_graph(
+    z: np.ndarray, graph: "CellGraph | None", vectors: Tensor | None
+) -> tuple[_block.Graph, np.ndarray | None]:
+    """Weigh the edges as a GCN does or, given (2 x heads x units) `vectors`, by attention. Also returns its scores."""
+    if graph is None:
+        return _NO_GRAPH, None
+    starts, senders = _array(graph.pattern.row_starts), _array(graph.pattern.columns)
+    if vectors is None:
+        return (starts, senders, _NO_INDEX, _array(graph.gcn_weights(torch.float32)).reshape(-1, 1)), None
+    scores, weights = empty(len(z), 2, vectors.shape[1]), empty(len(senders), vectors.shape[1])
+    _over_cells(_attention.score, z, z, _array(vectors).reshape(2, -1), scores)
+    run(_attention.softmax, len(z), 16 * weights.size, scores, starts, senders, weights)
+    return (starts, senders, _NO_INDEX, weights), scores
+
+
+def _track(norm: Any, sums: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a batch's mean and variance, and update BatchNorm's running ones as torch does."""
+    if n < 2:
+        raise ValueError("BatchNorm needs more than one cell to train.")
+    mean = sums[0] / n
+    variance = np.maximum(sums[1] / n - mean**2, 0)
+    norm.num_batches_tracked += 1
+    momentum = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+    norm.running_mean.lerp_(_tensor(mean), momentum)
+    norm.running_var.lerp_(_tensor(variance * n / (n - 1)), momentum)
+    return mean.astype(np.float32), variance.astype(np.float32)
+
+
+def propagated(z: Tensor, bias: Tensor, graph: "CellGraph | None", vectors: Tensor | None) -> Tensor:
+    """Return `A @ z + bias`, without a gradient."""
+    values, out = _array(z), empty(*z.shape)
+    _over_cells(_block.propagate, out, values, _weighted_graph(values, graph, vectors)[0], _array(bias), out, False)
+    return _tensor(out)
+
+
+dense_linear, tiled_linear, fused_block = _DenseLinear.apply, _TiledLinear.apply, _FusedBlock.apply

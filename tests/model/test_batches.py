@@ -1,0 +1,176 @@
+import gc
+import json
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import prepare, tissue, train, weights
+from scipy import sparse
+
+import scbinn as sb
+from scbinn import _values
+from scbinn._training import Footprint, _batch, _memory, plan_regions
+
+ENCODERS = [sb.Encoder(conv=None), sb.Encoder(), sb.Encoder.paper(conv="gcn"), sb.Encoder(conv="gat", n_heads=2)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 25])
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_batched_results_equal_the_whole_graphs(adata, encoder, batch_size):
+    adata = adata[:80].copy()
+    adata.obsp["spatial_connectivities"] += sparse.diags((np.arange(80) % 3 == 0).astype(float))
+    model = train(adata, encoder)
+    for method in [model.predict, model.get_latent_representation]:
+        pd.testing.assert_frame_equal(method(batch_size=batch_size), method(), atol=1e-5)
+    sb.tl.attribute(adata, model, key_added="whole", features=5)
+    sb.tl.attribute(adata, model, batch_size=batch_size, features=5)
+    pd.testing.assert_frame_equal(sb.get.flows(adata), sb.get.flows(adata, key="whole"), atol=1e-5)
+    for level in range(3):
+        pd.testing.assert_frame_equal(adata.obsm[f"binn_level{level}"], adata.obsm[f"whole_level{level}"], atol=1e-5)
+
+
+@pytest.mark.parametrize("encoder", [sb.Encoder(dropout=0), sb.Encoder(conv="gat", dropout=0)])
+def test_an_epoch_of_batches_has_the_whole_graphs_loss(adata, encoder):
+    whole, batched = (train(adata, encoder, lr=1e-12, max_epochs=1, batch_size=size).history for size in (None, 20))
+    pd.testing.assert_frame_equal(batched, whole, atol=1e-5)
+
+
+def test_the_kernels_train_as_plain_torch_does(adata):
+    encoder = sb.Encoder(conv="gat", n_heads=2, norm="layer", dropout=0)
+    with sb.nn.plain_torch():
+        plain = train(adata, encoder, batch_size=50).predict()
+    pd.testing.assert_frame_equal(train(adata, encoder, batch_size=50).predict(), plain, atol=1e-3)
+
+
+def knn(points, k=6, groups=None):
+    adata = ad.AnnData(shape=(len(points), 1), obsm={"X_pca": points})
+    adata.obs["group"] = 0 if groups is None else groups
+    sb.pp.neighbors(adata, n_neighbors=k, group_key="group")
+    return sparse.csr_array(adata.obsp["knn_connectivities"], dtype=bool)
+
+
+def plan(graph, batch_size):
+    return plan_regions(graph, np.arange(graph.shape[0]), Footprint(2**19, 0, n_hops=3), batch_size)
+
+
+def test_regions_of_a_section_are_compact_and_cover_each_cell_once():
+    regions = plan(knn(np.random.default_rng(0).random((40_000, 2))), 8000)
+    own = [region.rows[region.own] for region in regions]
+    np.testing.assert_array_equal(np.sort(np.concatenate(own)), np.arange(40_000))
+    assert all(6000 <= len(cells) <= 10_000 for cells in own)
+    assert sum(len(region.rows) for region in regions) < 1.4 * 40_000
+
+
+def test_small_sections_stay_whole_and_share_batches():
+    sections = np.arange(4000) % 40
+    regions = plan(knn(np.random.default_rng(0).random((4000, 2)), groups=sections), 1000)
+    assert [len(set(sections[region.rows])) for region in regions] == [10] * 4
+    assert all(region.own.all() for region in regions)
+
+
+def test_batches_grow_where_halos_would_cover_the_graph():
+    rng = np.random.default_rng(0)
+    assert len(plan(knn(rng.normal(size=(6000, 30))), None)) <= 2
+    assert len(plan(knn(rng.random((6000, 1))), None)) == 6
+
+
+def test_a_batch_that_cannot_fit_is_refused_with_a_size_that_can(monkeypatch):
+    adata = prepare(tissue(n_cells=500))
+    monkeypatch.setattr(_memory, "available_bytes", lambda: 400_000)
+    with pytest.raises(
+        MemoryError, match=r"1,500 cells.* needs about 0\.000\d+ GB.* batch_size=\d+ would fit"
+    ) as error:
+        train(adata, batch_size=1500)
+    assert train(adata, batch_size=int(str(error.value).split("=")[1].split()[0]), max_epochs=1).is_trained
+    assert train(adata, max_epochs=1).is_trained
+
+
+def test_scores_that_cannot_fit_are_refused(adata, model, monkeypatch):
+    monkeypatch.setattr(sys.modules["scbinn.tl._attribute"], "available_bytes", lambda: 4 * 160 * 20)
+    with pytest.raises(MemoryError, match="features=6 would fit"):
+        sb.tl.attribute(adata, model)
+    sb.tl.attribute(adata, model, features=6)
+
+
+@pytest.mark.filterwarnings("ignore::anndata.ExperimentalFeatureWarning")
+@pytest.mark.parametrize("store", ["h5ad", "zarr"])
+def test_the_whole_job_from_disk_gives_the_same_and_leaves_no_file(store, tmp_path, monkeypatch):
+    adata, path = prepare(tissue()), tmp_path / f"data.{store}"
+    getattr(adata, f"write_{store}")(path)
+    expected = train(adata, batch_size=40)
+    sb.tl.attribute(adata, expected)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(_batch, "MIN_SHELF_BYTES", 0)
+    monkeypatch.setattr(_values, "_CHUNK_ELEMENTS", 1000)
+    written, write = [], _batch.Shelf._write
+    monkeypatch.setattr(_batch.Shelf, "_write", lambda shelf, array: written.append(1) or write(shelf, array))
+    backed = ad.read_h5ad(path, backed="r") if store == "h5ad" else ad.experimental.read_lazy(path)
+    model = train(prepare(backed), batch_size=40)
+    sb.tl.predict(backed, model)
+    sb.tl.attribute(backed, model, batch_size=40)
+
+    assert written
+    np.testing.assert_allclose(weights(model), weights(expected), atol=1e-5)
+    pd.testing.assert_frame_equal(sb.get.flows(backed), sb.get.flows(adata), atol=1e-4)
+    gc.collect()
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_values_on_disk_stay_there(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    adata = ad.AnnData(sparse.csr_matrix(rng.poisson(2, (8000, 1000)).astype(np.float32)))
+    adata.obs["label"] = rng.integers(2, size=8000)
+    adata.var_names = [f"x{i}" for i in range(1000)]
+    sb.pp.pathway_masks(adata, pd.DataFrame({"source": np.arange(1000) % 5, "target": adata.var_names}))
+    sb.model.BINN.setup_anndata(adata, labels_key="label")
+    train(adata[:100].copy(), max_epochs=1)
+    adata.write_h5ad(tmp_path / "data.h5ad")
+    monkeypatch.setattr(_batch, "MIN_SHELF_BYTES", 0)
+    monkeypatch.setattr(_values, "_CHUNK_VALUES", 100_000)
+    backed = ad.read_h5ad(tmp_path / "data.h5ad", backed="r")
+    tracemalloc.start()
+    train(backed, max_epochs=1, batch_size=400).predict(batch_size=400)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    backed.file.close()
+    assert peak < adata.X.nnz * 8 / 3
+
+
+DISTRIBUTED = """
+import json, sys
+import numpy as np
+import scbinn as sb
+from helpers import prepare, tissue, train, weights
+
+if __name__ == "__main__":
+    adata = prepare(tissue())
+    options = {"devices": 2, "strategy": sys.argv[1], "lr": 0.05, "max_epochs": 200, "patience": 3, "batch_size": 40}
+    model = train(adata, sb.Encoder.paper(conv="gcn"), class_weight=None, **options)
+    held_out = model.predict().iloc[model.validation_indices]
+    loss = -np.mean([np.log(row[adata.obs["label"][cell]]) for cell, row in held_out.iterrows()])
+    result = {"weights": weights(model).tolist(), "losses": model.history["validation_loss"].tolist(), "loss": loss}
+    with open(f"rank{model.global_rank}.json", "w") as file:
+        json.dump(result, file)
+"""
+
+
+@pytest.mark.parametrize(("strategy", "n_results"), [("ddp", 2), ("ddp_fork", 1)])
+def test_two_processes_stop_early_together_with_the_same_best_weights(tmp_path, strategy, n_results, monkeypatch):
+    (tmp_path / "job.py").write_text(DISTRIBUTED)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    # Reading the pipe waits for the second process too.
+    subprocess.run([sys.executable, "job.py", strategy], cwd=tmp_path, check=True, timeout=300, stdout=subprocess.PIPE)
+    first, *others = (json.loads(path.read_text()) for path in tmp_path.glob("rank*.json"))
+    assert others == [first] * (n_results - 1)
+    assert np.argmin(first["losses"]) == len(first["losses"]) - 4 < 196
+    assert first["loss"] == pytest.approx(min(first["losses"]), abs=1e-4)
+    assert first["loss"] < 0.5
