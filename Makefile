@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test lint demo tutorials scores
+.PHONY: test lint demo tutorials scores bench
 
 test: $(READY)
 	$(BIN)/python -m pytest
@@ -21,6 +21,10 @@ tutorials: $(READY)
 
 scores: $(READY)
 	$(BIN)/python scripts/held_out_scores.py
+
+bench: $(READY)
+	$(BIN)/python -m pip install --quiet --group bench
+	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # torch is pinned here, for development, and not in the package's requirements.
 $(READY): pyproject.toml

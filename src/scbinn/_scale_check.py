@@ -11,6 +11,7 @@ from scbinn._messages import logger
 
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
 _MAX_LOG = 20
+_MAX_FRACTION = 50
 _ENOUGH_VALUES = 50
 _MARGIN = np.log(1.3)
 
@@ -21,8 +22,8 @@ class ValueProfile:
 
     Attributes
     ----------
-    whole, maximum, negative
-        Whether all are whole numbers, the largest, and the share below zero.
+    whole, maximum, negative, zeros
+        Whether all are whole numbers, the largest, the share below zero, and the share of the matrix that is zero.
     magnitude
         The lowest, median and highest logarithm of a row's mean absolute value.
     library
@@ -36,6 +37,7 @@ class ValueProfile:
     whole: bool
     maximum: float
     negative: float
+    zeros: float
     magnitude: list[float]
     library: list[float]
     missing: int
@@ -43,37 +45,49 @@ class ValueProfile:
     @property
     def are_counts(self) -> bool:
         """Whether the values look like raw counts."""
-        return self.whole and not self.negative and self.maximum > _MAX_CALL
+        if self.negative:
+            return False
+        # Corrected counts and counts per million are fractions, but too large for logarithms, and often zero.
+        return self.maximum > _MAX_CALL if self.whole else self.maximum > _MAX_FRACTION and self.zeros > 0.2
 
     @property
     def kind(self) -> str:
         """Say what the values look like."""
+        if self.are_counts:
+            return "raw counts" if self.whole else "fractional counts"
         if self.whole:
-            return "raw counts" if self.are_counts else "small whole numbers"
-        return "scaled values with negatives" if self.negative > 0.1 else "fractional values, such as logarithms"
+            return "small whole numbers"
+        if self.negative > 0.1:
+            return "scaled values with negatives"
+        return "large fractional values" if self.maximum > _MAX_FRACTION else "fractional values, such as logarithms"
 
     def report_missing(self) -> None:
         """Say how many values are filled."""
         if self.missing:
             logger.info(f"{self.missing:,} values are NaN, and are filled with the training means.")
 
-    def conflict(self, new: Self, *, normalized: bool, all_features: bool) -> str | None:
-        """Say how new values are on another scale than these training values, if they are."""
+    def conflict(self, new: Self, *, normalized: bool, measured: float) -> str | None:
+        """Say how new values are on another scale than these training values, if they are.
+
+        `measured` is the share of a training cell's total that lies in the features that the new data has.
+        """
         if not new.n_values or not self.n_values:
             return None
-        # A handful of values can be all positive, or all small, by chance.
-        plenty = new.n_values >= _ENOUGH_VALUES
+        # A handful of values can be all positive, all whole or all small by chance.
+        plenty, kinds = new.n_values >= _ENOUGH_VALUES, f"the training data held {self.kind}, and this holds {new.kind}"
+        if self.maximum > _MAX_CALL and new.maximum == 1 and new.n_values >= 20 * _ENOUGH_VALUES:
+            return kinds
+        # Normalising undoes any factor, so only other kinds of value conflict.
+        if normalized and (self.are_counts or self.maximum > _MAX_FRACTION):
+            return None if new.whole or new.maximum > _MAX_LOG else kinds
         if (
             (self.whole != new.whole and (self.whole or plenty or new.are_counts))
             or (new.negative > 0.1 and self.negative < 0.01)
             or (self.negative > 0.2 and not new.negative and plenty)
-            or (self.whole and new.are_counts and not self.are_counts and new.maximum > 2 * _MAX_CALL)
-            or (self.are_counts and new.maximum == 1 and new.n_values >= 20 * _ENOUGH_VALUES)
+            or (self.whole and not self.are_counts and new.maximum > 2 * _MAX_CALL)
         ):
-            return f"the training data held {self.kind}, and this holds {new.kind}"
-        if normalized and self.whole:
-            return None
-        if all_features and _outside(self.library, new.library, new.n_rows):
+            return kinds
+        if _outside(self.library, new.library, new.n_rows, below=0 if measured == 1 else -np.log(measured / 2)):
             return _contrast("total, once log1p is undone,", self.library, new.library)
         if _outside(self.magnitude, new.magnitude, new.n_rows):
             return _contrast("mean nonzero value", self.magnitude, new.magnitude)
@@ -93,13 +107,14 @@ class Survey:
     def profile(self) -> ValueProfile:
         """Sum up the scale."""
         if not self.n_values:
-            return ValueProfile(0, 0, False, 0.0, 0.0, [], [], self.n_missing)
+            return ValueProfile(0, 0, False, 0.0, 0.0, 1.0, [], [], self.n_missing)
         return ValueProfile(
             len(self.totals),
             self.n_values,
             self.whole,
             self.maximum,
             self.n_negative / self.n_values,
+            float(1 - self.n_values / self.n_observed.sum()),
             _spread(self.magnitudes),
             _spread(self.libraries) if self._could_be_logs() and not self.whole else [],
             self.n_missing,
@@ -134,13 +149,13 @@ def _spread(values: np.ndarray) -> list[float]:
     return np.quantile(np.log(values), [0, 0.5, 1]).tolist()
 
 
-def _outside(training: list[float], new: list[float], n_rows: int) -> bool:
+def _outside(training: list[float], new: list[float], n_rows: int, below: float = 0) -> bool:
     """Tell whether the typical new row lies beyond every training row. Few rows get more room."""
     if not training or not new:
         return False
     low, _, high = training
     margin = _MARGIN + (high - low) / n_rows
-    return not low - margin <= new[1] <= high + margin
+    return not low - below - margin <= new[1] <= high + margin
 
 
 def _contrast(trait: str, training: list[float], new: list[float]) -> str:

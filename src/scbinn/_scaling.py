@@ -55,6 +55,11 @@ class Scaler:
         varies = deviation > 1e-10 * np.abs(mean)
         return cls(profile, counts, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
 
+    def measured_share(self, absent: np.ndarray) -> float:
+        """Estimate how much of a cell's total the features that are not `absent` hold, if values are logarithms."""
+        sizes = np.expm1(np.clip(self.mean, 1e-6, 50))
+        return float(sizes[~absent].sum() / sizes.sum())
+
     def offset(self, absent: np.ndarray) -> np.ndarray:
         """Return what a zero becomes in each column. The `absent` ones were not measured, and are at their mean."""
         return np.where(absent, 0, np.clip(-self.mean * self.scale, -_MAX_Z, _MAX_Z)).astype(np.float32)

@@ -1,5 +1,7 @@
 """Where scbinn keeps things in an AnnData, and checked access to what the user keeps there."""
 
+import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,10 +12,11 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 
 from scbinn._messages import examples
-from scbinn._priors import Hierarchy
+from scbinn._priors import Hierarchy, gene_table
 
 RESULTS = "binn"
 SETUP = "binn_setup"
+_RESERVED = {"_index", ".", "..", "zarr.json"}
 MAX_COLUMNS = 4000  # HDF5 keeps a frame's column names in one attribute of 64 kB.
 
 
@@ -65,7 +68,8 @@ def column_names(names: Iterable[object]) -> pd.Index:
     >>> column_names(["CD4+/CD25", "CD4+|CD25", 1]).tolist()
     ['CD4+|CD25', 'CD4+|CD25-1', '1']
     """
-    return make_index_unique(pd.Index([str(name).replace("/", "|").replace("\\", "|") for name in names]))
+    texts = [re.sub(r"[/\\]", "|", str(name)) for name in names]
+    return make_index_unique(pd.Index([f"{text}_" if text in _RESERVED else text for text in texts]))
 
 
 def feature_names(adata: AnnData, gene_symbols: str | None) -> list[str]:
@@ -86,6 +90,9 @@ def write_masks(adata: AnnData, key: str, hierarchy: Hierarchy, mapping: pd.Data
     adata.varm[key] = sparse.csr_matrix(hierarchy.masks[0].T)
     adata.var[f"{key}_genes"] = pd.Categorical(mapping["genes"].map("|".join))
     adata.var[f"{key}_status"] = pd.Categorical(mapping["status"])
+    # These two tell later whether features were renamed, or came from another run, as through `.raw`.
+    adata.var[f"{key}_name"] = mapping["feature"].to_numpy()
+    adata.var[f"{key}_run"] = pd.Categorical([_fingerprint(hierarchy.terms)] * adata.n_vars)
     adata.uns[key] = {
         "terms": hierarchy.terms,
         "edges": hierarchy.edges(),
@@ -102,14 +109,36 @@ def read_hierarchy(adata: AnnData, key: str) -> Hierarchy:
             "Run sb.pp.pathway_masks(adata), or name one of those."
         )
     stored = adata.uns[key]
-    first_mask = sparse.csr_array(adata.varm[key], dtype=bool).T.tocsr()
+    _check_current(adata, key)
+    first_mask = sparse.csr_array(lookup(adata, "varm", key, "key"), dtype=bool).T.tocsr()
     hierarchy = Hierarchy.from_edges(stored["terms"].astype({"id": str, "name": str}), first_mask, stored["edges"])
     return hierarchy.pruned()
 
 
+def _check_current(adata: AnnData, key: str) -> None:
+    """Refuse masks that no longer describe the features. Another name of the same gene does no harm."""
+    stored, again = adata.uns[key], "Run sb.pp.pathway_masks(adata) again."
+    runs, before = (lookup(adata, "var", f"{key}_{part}", "The masks' column") for part in ["run", "name"])
+    if set(runs) != {_fingerprint(stored["terms"])}:
+        raise ValueError(f"var and uns[{key!r}] are from different runs of pp.pathway_masks. {again}")
+    organism = stored["params"]["organism"]
+    for old, new in zip(before, feature_names(adata, stored["params"].get("gene_symbols")), strict=True):
+        if old in (new, re.sub(r"-\d+$", "", new)):
+            continue
+        genes = [()] if organism == "other" else [gene_table(organism).resolve([name])[0].genes for name in (old, new)]
+        if not genes[0] or genes[0] != genes[1]:
+            raise ValueError(
+                f"Features were renamed after the masks {key!r} were made: {old!r} is now {new!r}. {again}"
+            )
+
+
+def _fingerprint(terms: pd.DataFrame) -> str:
+    return hashlib.sha256("\n".join(terms["id"]).encode()).hexdigest()[:8]
+
+
 def read_mapping(adata: AnnData, key: str) -> pd.DataFrame:
     """Read each feature's name, genes and status."""
-    genes, status = (lookup(adata, "var", f"{key}_{part}", "The mapping column") for part in ["genes", "status"])
+    genes, status = (lookup(adata, "var", f"{key}_{part}", "The masks' column") for part in ["genes", "status"])
     return pd.DataFrame(
         {
             "feature": feature_names(adata, adata.uns[key]["params"].get("gene_symbols")),

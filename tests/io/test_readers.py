@@ -31,6 +31,7 @@ def write(path, text):
         gmt("na"),
         gmt("BIOCARTA"),
         gmt("25"),
+        gmt("").replace("LCK", "LCK,1.0"),
         gmt("na").replace(" ", "\u00a0"),
         gmt("Genes up in blood"),
         gmt("https://example.org/set"),

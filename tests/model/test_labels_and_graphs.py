@@ -170,3 +170,12 @@ def test_mixed_sections_are_found_without_a_group_key_and_in_new_data(model):
 def test_one_cell_beside_many_trains():
     adata = tissue(n_patients=3, n_cells=200)[199:].copy()
     assert np.isfinite(train(prepare(adata), sb.Encoder.paper(conv="gat")).predict()).all(axis=None)
+
+
+@pytest.mark.parametrize("column", ["batch", "orig.ident", "Sample_ID"])
+def test_mixed_sections_are_found_under_the_usual_names_and_in_any_graph_of_coordinates(column):
+    adata = tissue()
+    adata.obs = adata.obs.rename(columns={"patient": column})
+    sb.pp.neighbors(adata, n_neighbors=6, use_rep="spatial")
+    with pytest.raises(ValueError, match=f"library_key='{column}'"):
+        setup(adata, labels_key="label", graph_key="knn")

@@ -105,3 +105,18 @@ def test_latent_activities(adata, model):
     assert abs(np.corrcoef(activities["ifn"], adata.obs["label"] == "tumor")[0, 1]) > 0.8
     heads = train(adata, sb.Encoder(conv="gat", n_heads=2)).get_latent_representation(level=2)
     assert heads.columns[[0, 3]].tolist() == ["growth:head1", "growth:head2"]
+
+
+def test_ids_that_the_tables_lack_match_without_their_version():
+    adata = prepare(renamed(tissue(), {"MALAT1": "ENSG00000000001.16"}))
+    model = train(adata)
+    same(model.predict(renamed(adata, {"ENSG00000000001.16": "ENSG00000000001"})), model.predict())
+
+
+def test_a_graph_of_another_density_is_reported(adata, model, caplog):
+    model.predict(adata)
+    assert "neighbours" not in caplog.text
+    model.predict(adata[::5])
+    assert "and had 4.0 in training" in caplog.text
+    train(adata[::8].copy())
+    assert "Cells have only" in caplog.text

@@ -186,9 +186,13 @@ SCALES = {
 
 @pytest.mark.parametrize("trained_on", SCALES)
 def test_only_the_training_scale_is_predicted(trained_on):
-    model, new = train(prepare(SCALES[trained_on](tissue())), max_epochs=1), prepare(tissue(seed=1))
+    setup = {"normalize": True} if trained_on == "not logged" else {}
+    model, new = train(prepare(SCALES[trained_on](tissue()), **setup), max_epochs=1), prepare(tissue(seed=1))
     for name, rescale in SCALES.items():
-        if name != trained_on:
+        if {name, trained_on} == {"counts", "not logged"}:
+            same = model.predict(SCALES[trained_on](new))
+            pd.testing.assert_frame_equal(model.predict(rescale(new)), same, atol=1e-5)
+        elif name != trained_on:
             with pytest.raises(ValueError, match=r"another scale|trained on counts"):
                 model.predict(rescale(new))
     same = SCALES[trained_on](new)
@@ -202,3 +206,21 @@ def test_the_scale_check_can_be_waived(adata, model):
 
 def test_sequencing_depth_does_not_change_a_prediction(adata, model):
     pd.testing.assert_frame_equal(model.predict(with_values(adata, adata.X * 50)), model.predict(adata), atol=1e-6)
+
+
+@pytest.mark.parametrize("rescale", [lambda x: x / np.log(2), np.log1p])
+def test_filling_a_gene_does_not_switch_the_scale_check_off(rescale):
+    adata = prepare(log_normalized(tissue()))
+    model = train(adata, max_epochs=1)
+    assert len(model.predict(adata[:, 3:], fill_missing=True)) == 160
+    with pytest.raises(ValueError, match="another scale"):
+        model.predict(with_values(adata, rescale(adata.X))[:, 1:], fill_missing=True)
+
+
+def test_corrected_counts_are_counts():
+    adata = tissue()
+    x = adata.X.toarray() * (adata.X.toarray() > 1) * 20
+    whole, corrected = (prepare(with_values(adata, x * factor)) for factor in (1, 0.97))
+    model = train(corrected)
+    pd.testing.assert_frame_equal(model.predict(whole), model.predict(), atol=1e-5)
+    pd.testing.assert_frame_equal(train(whole).predict(), model.predict(), atol=1e-2)

@@ -58,3 +58,19 @@ def test_refusals_change_nothing(options, message):
 def test_mudata_is_told_what_to_pass():
     with pytest.raises(TypeError, match="one modality"):
         sb.pp.pathway_masks(MuData({"rna": features(GENES)}))
+
+
+def test_masks_of_renamed_features_are_refused_unless_the_genes_are_the_same(adata):
+    adata.var_names = [*GENES[:-2], "IGJ", "MALAT1-1"]
+    assert sb.get.mapping(adata)["genes"].iloc[-2] == ["JCHAIN"]
+    adata.var_names = GENES[::-1]
+    with pytest.raises(ValueError, match="'ISG15' is now 'MALAT1'"):
+        sb.get.masks(adata)
+
+
+def test_masks_from_two_runs_are_not_mixed(adata):
+    adata.raw = adata
+    subset = adata[:, :8].copy()
+    sb.pp.pathway_masks(subset, small_ontology(), key_added="reactome")
+    with pytest.raises(ValueError, match="different runs"):
+        sb.get.masks(subset.raw.to_adata())

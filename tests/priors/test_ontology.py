@@ -38,3 +38,8 @@ def test_a_cycle_is_named(parents, cycle):
 def test_other_column_names_are_not_guessed():
     with pytest.raises(ValueError, match=r"needs the columns \['child', 'parent'\], but has 'from', 'to'"):
         sb.Ontology(pd.DataFrame({"from": ["a"], "to": ["b"]}), GENES)
+
+
+def test_tables_with_different_kinds_of_id_are_refused():
+    with pytest.raises(ValueError, match="share no term"):
+        sb.Ontology(pd.DataFrame({"child": ["GO:1"], "parent": ["GO:2"]}), GENES)

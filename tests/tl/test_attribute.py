@@ -109,7 +109,7 @@ def test_the_planted_pathway_comes_first_and_points_towards_the_target(adata, mo
     sb.tl.attribute(adata, model, target=target)
     assert adata.uns["binn_attribution"]["params"]["target"] == (target or "tumor")
     best = sb.get.attributions(adata).iloc[0]
-    assert (best.name, best["name"]) == ("ifn", "Interferon")
+    assert (best.name, best["name"], best["n_features"]) == ("ifn", "Interferon", 5)
     assert best["score"] > 0
 
 

@@ -1,7 +1,7 @@
 """Ontologies, gene names and layering. Tables only."""
 
 from ._bundle import BUNDLED, bundled_ontology
-from ._genes import gene_table, guess_organism
+from ._genes import gene_table, guess_organism, unversioned
 from ._hierarchy import Hierarchy, boolean_matrix
 from ._layering import LAYERINGS, build_hierarchy
 from ._matching import Matching, match_features
@@ -19,4 +19,5 @@ __all__ = [
     "gene_table",
     "guess_organism",
     "match_features",
+    "unversioned",
 ]

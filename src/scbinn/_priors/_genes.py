@@ -86,6 +86,11 @@ def plain(name: str) -> str:
     return _GENOME_PREFIX.sub("", name.strip())
 
 
+def unversioned(name: str) -> str:
+    """Reduce a name that the tables lack to what two datasets would share."""
+    return re.sub(r"^(ENS\w+)\.\d+$", r"\1", plain(name).upper())
+
+
 @cache
 def gene_table(organism: str) -> GeneTable:
     """Load the bundled table for "human" or "mouse"."""

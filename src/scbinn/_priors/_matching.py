@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ._genes import GeneTable, Resolved, gene_table, guess_organism, orthologs, plain
+from ._genes import GeneTable, Resolved, gene_table, guess_organism, orthologs, unversioned
 from ._ontology import Ontology
 
 
@@ -64,7 +64,7 @@ def _keys(name: str, found: Resolved) -> tuple[str, ...]:
     """Return what a name is matched by: its genes or, for viral genes and the like, its own spelling."""
     if found.status not in {"unknown", "ambiguous"}:
         return found.genes
-    return (f"?{plain(name).upper()}",)
+    return (f"?{unversioned(name)}",)
 
 
 def _project(found: Resolved, pairs: Mapping[str, tuple[str, ...]]) -> Resolved:

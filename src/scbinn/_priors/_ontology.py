@@ -45,6 +45,12 @@ class Ontology:
         self.annotations = _edge_table(annotations, "annotations", ["term", "gene"])
         if self.annotations.empty:
             raise ValueError("annotations has no rows. An ontology needs at least one (term, gene) pair.")
+        joined = {*self.relations["child"], *self.relations["parent"]}
+        if joined and joined.isdisjoint(self.annotations["term"]):
+            raise ValueError(
+                f"relations ({examples(sorted(joined), 3)}) and annotations "
+                f"({examples(self.annotations['term'].unique(), 3)}) share no term. Use the same ids in both."
+            )
         self.release = release
 
         terms = sorted({*self.relations["child"], *self.relations["parent"], *self.annotations["term"]})

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Fitted:
-    """All that training learns. `class_means` holds each class's standardised features."""
+    """All that training learns. `class_means` are standardised, and `degree` is a cell's mean number of senders."""
 
     network: Network
     scaler: Scaler
@@ -39,6 +39,7 @@ class Fitted:
     class_sizes: np.ndarray
     history: pd.DataFrame
     best_epoch: int
+    degree: float
     rank: int = 0
 
     def mean_of_others(self, target: int) -> np.ndarray:
@@ -77,6 +78,12 @@ def fit(
             graph, cells, footprint, options.batch_size, wanted=np.arange(len(cells)) >= len(training)
         )
 
+    degree = 0.0 if graph is None else float(np.diff(graph.indptr)[training].mean())
+    if graph is not None and degree < 1:
+        logger.warning(
+            f"Cells have only {degree:.1f} neighbours. Check the graph's radius, or rebuild it after subsetting."
+        )
+
     is_training = np.bincount(training, minlength=len(labels)) > 0
     scaler = Scaler.fit(lambda: values.rows(is_training), normalize=normalize)
     _report(scaler, chosen=normalize is not None)
@@ -91,7 +98,7 @@ def fit(
         network.cpu().calibrate(seen)
         sizes = np.bincount(labels[is_training & (labels >= 0)])
         class_means = _class_sums(seen, torch.tensor(labels), len(sizes)) / sizes[:, None]
-    return Fitted(network, scaler, class_means, sizes, history, best_epoch, rank)
+    return Fitted(network, scaler, class_means, sizes, history, best_epoch, degree, rank)
 
 
 def _class_sums(batches: Batches, labels: torch.Tensor, n_classes: int) -> np.ndarray:

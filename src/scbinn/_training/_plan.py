@@ -65,6 +65,10 @@ class TrainingPlan(LightningModule):
     def on_train_start(self) -> None:
         """Move the labels, and show the bar."""
         self.labels, self.class_weights = self.labels.to(self.device), self.class_weights.to(self.device)
+        if self._summed(torch.tensor(len(self.steps))) != len(self.steps) * self.trainer.world_size:
+            raise RuntimeError(
+                "The processes cut the cells into different batches. Give all the same data and batch_size."
+            )
         shown = self.options.progress_bar and self.trainer.is_global_zero
         self._bar = tqdm(total=self.options.max_epochs, desc="Training", disable=not shown)
 

@@ -21,13 +21,14 @@ def attributions(data: AnnData, *, level: int = 1, key: str = _slots.RESULTS) ->
 
     Returns
     -------
-    A frame by term id, best first: `name` and `score`, the mean signed contribution in the target's cells. Each level's
-    scores add up to those cells' mean change in log-odds from the reference.
+    A frame by term id, best first: `name`, `score` (the mean signed contribution in the target's cells) and
+    `n_features` (how many measured features reach the unit). Each level's scores add up to those cells' mean change in
+    log-odds from the reference.
     """
     scores = _slots.read_attribution(data, key)["scores"]
     check_choice("level", level, range(scores["level"].max() + 1))
     ranked = scores[scores["level"] == level].sort_values("score", ascending=False, kind="stable")
-    return ranked.set_index("id")[["name", "score"]]
+    return ranked.set_index("id")[["name", "score", "n_features"]]
 
 
 def flows(data: AnnData, *, n_top: int | None = None, key: str = _slots.RESULTS) -> pd.DataFrame:

@@ -3,11 +3,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from scbinn._messages import examples, logger
 from scbinn._priors import Ontology, gene_table
 
 from ._text import FilePath, read_rows
 
 REACTOME_ID = re.compile(r"R-[A-Z]{3}-\d+")
+_WEIGHT = re.compile(r",-?\d+(\.\d+)?$")  # Enrichr writes "CD3E,1.0".
 
 
 def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
@@ -34,7 +36,7 @@ def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
             raise ValueError(f"Line {number} of {path} has no set name in its first field.")
         term = fields[0] if REACTOME_ID.fullmatch(fields[0]) else name
         # Older Reactome releases have a constant third field.
-        genes = set(fields[description:]) - {"", "Reactome Pathway"}
+        genes = {_WEIGHT.sub("", gene) for gene in fields[description:]} - {"", "Reactome Pathway"}
         if sets.setdefault(term, genes) != genes:
             raise ValueError(f"Line {number} of {path} repeats the set {term!r} with other genes. Rename one of them.")
         names[term] = name
@@ -58,6 +60,10 @@ def _has_descriptions(rows: dict[int, list[str]], path: FilePath) -> bool:
         raise ValueError(
             f"In {path}, the second field is a description on line {text} ({rows[text][1]!r}) but reads as a gene "
             f"on line {gene} ({rows[gene][1]!r}). Make the lines alike, or pass description=True or False."
+        )
+    if not descriptions and not genes and len(seconds := {fields[1] for fields in rows.values()}) > 1:
+        logger.warning(
+            f"Took {examples(sorted(seconds), 3)} in {path} for descriptions. If genes, pass description=False."
         )
     return not genes
 

@@ -165,7 +165,7 @@ class BINN(BaseModelClass):
         held_out = validation_split(labels[order], groups, validation_size, generator)
         training, validation = order[~held_out], order[held_out]
         weights = class_weights(class_weight, labels[training], classes)
-        _report_split(adata, group_key, validation, labels[validation], classes)
+        _report_split(adata, group_key, validation, labels, classes)
 
         fitted = fit(
             values,
@@ -270,6 +270,11 @@ class BINN(BaseModelClass):
         model._start(State.from_plain(*read_folder(Path(folder).expanduser())), data)
         return model
 
+    @staticmethod
+    def load_registry(dir_path: str, prefix: str | None = None) -> dict:
+        """Return scvi-tools' registry of a saved model."""
+        return BINN.load(dir_path).registry
+
     def get_var_names(self, legacy_mudata_format: bool = False) -> list[str]:
         """Return the names of the model's features."""
         return list(self._state.features.names)
@@ -314,7 +319,7 @@ class BINN(BaseModelClass):
         return self.adata if data is None else data
 
     def _inputs(self, adata: AnnData, **options: Any) -> Inputs:
-        return read_inputs(adata, self._state, self._fitted().scaler, **options)
+        return read_inputs(adata, self._state, self._fitted(), **options)
 
 
 def _one_encoder(adata: AnnData, setup: Setup, encoders: Encoder | Mapping[str, Encoder] | None) -> tuple[str, Encoder]:
@@ -339,15 +344,22 @@ def _one_encoder(adata: AnnData, setup: Setup, encoders: Encoder | Mapping[str, 
 
 
 def _report_split(
-    adata: AnnData, group_key: str | None, rows: np.ndarray, codes: np.ndarray, classes: list[Label]
+    adata: AnnData, group_key: str | None, validation: np.ndarray, labels: np.ndarray, classes: list[Label]
 ) -> None:
-    if not len(rows):
+    sizes = np.bincount(labels[labels >= 0])
+    logger.info(f"Classes: {', '.join(f'{label} ({size:,})' for label, size in zip(classes, sizes, strict=True))}.")
+    if not len(validation):
         return
     which = "single cells, as no group_key is set"
     if group_key is not None:
-        which = f"{group_key} {examples(sorted(_slots.lookup(adata, 'obs', group_key, 'group_key').iloc[rows].astype(str).unique()))}"
-    logger.info(f"Training on {adata.n_obs - len(rows):,} cells and validating on {len(rows):,}: {which}.")
-    if unseen := [label for code, label in enumerate(classes) if code not in codes]:
-        logger.warning(
-            f"Validation says nothing about {examples(unseen)}: too few groups or cells have it to spare any."
-        )
+        groups = _slots.lookup(adata, "obs", group_key, "group_key").iloc[validation]
+        which = f"{group_key} {examples(sorted(map(str, groups.unique())))}"
+    logger.info(f"Training on {adata.n_obs - len(validation):,} cells and validating on {len(validation):,}: {which}.")
+    if unseen := [label for code, label in enumerate(classes) if code not in labels[validation]]:
+        logger.warning(f"Validation says nothing about {examples(unseen)}: no group or cell of it can be spared.")
+
+
+def check_model(model: object) -> None:
+    """Refuse anything but a BINN."""
+    if not isinstance(model, BINN):
+        raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")

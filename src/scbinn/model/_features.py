@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scbinn import _slots
 from scbinn._messages import examples, logger
-from scbinn._priors import Hierarchy, gene_table, guess_organism
+from scbinn._priors import Hierarchy, gene_table, guess_organism, unversioned
 from scbinn._values import Values
 
 
@@ -68,11 +68,14 @@ class Features:
         if not len(spare) or guess_organism(names) != self.organism:
             return
         table = gene_table(self.organism)
-        ours, theirs = ([found.genes for found in table.resolve(side)] for side in (self.names, names))
+        ours, theirs = (
+            [found.genes or (unversioned(name),) for name, found in zip(side, table.resolve(side), strict=True)]
+            for side in (self.names, names)
+        )
         lacking = np.flatnonzero(positions < 0)
         wanted, offered = Counter(ours[index] for index in lacking), Counter(theirs[place] for place in spare)
         places = {theirs[place]: place for place in spare}
-        found = [index for index in lacking if ours[index] and wanted[ours[index]] == offered[ours[index]] == 1]
+        found = [index for index in lacking if wanted[ours[index]] == offered[ours[index]] == 1]
         positions[found] = [places[ours[index]] for index in found]
         if found:
             logger.info(f"Matched {len(found):,} features under other names of the same gene.")

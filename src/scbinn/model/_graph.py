@@ -11,7 +11,11 @@ from scipy import sparse
 from scbinn._messages import examples
 from scbinn._slots import lookup
 
-_SECTION_COLUMN = re.compile(r"(section|library|slide|slice|sample|fov|patient|donor)s?([_. ]?(id|name|key))?", re.I)
+_SECTION_COLUMN = re.compile(
+    r"(section|library|slide|slice|sample|fov|roi|region|tissue|batch|orig.ident|patient|donor)s?"
+    r"([_. ]?(id|name|key))?",
+    re.IGNORECASE,
+)
 
 
 def find_graph(adata: AnnData, key: str) -> str:
@@ -38,7 +42,8 @@ def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
 def check_sections(adata: AnnData, key: str, group_key: str | None) -> None:
     """Refuse a spatial graph in which the groups, or what `obs` calls sections, lie on top of each other."""
     records = _records(adata, re.sub("_(connectivities|distances)$", "", key))
-    if "spatial" not in key and not any("coord_type" in record.get("params", {}) for record in records):
+    params = {name: value for record in records for name, value in record.get("params", {}).items()}
+    if "spatial" not in f"{key} {params.get('use_rep')}" and "coord_type" not in params:
         return
     graph = read_graph(adata, key)
     for column in adata.obs.columns:

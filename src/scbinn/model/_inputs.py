@@ -7,10 +7,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn import _slots
-from scbinn._messages import check_count
+from scbinn._messages import check_count, logger
 from scbinn._scale_check import Survey
-from scbinn._scaling import Scaler
-from scbinn._training import Batches, Footprint, plan_regions
+from scbinn._training import Batches, Fitted, Footprint, plan_regions
 
 from ._graph import read_graph
 from ._state import State
@@ -38,7 +37,7 @@ def cell_graph(adata: AnnData, state: State) -> sparse.csr_array | None:
 def read_inputs(
     adata: AnnData,
     state: State,
-    scaler: Scaler,
+    fitted: Fitted,
     *,
     fill_missing: bool,
     check_scale: bool,
@@ -49,7 +48,12 @@ def read_inputs(
     _slots.check_anndata(adata)
     if batch_size is not None:
         check_count("batch_size", batch_size)
-    graph = cell_graph(adata, state)
+    graph, scaler = cell_graph(adata, state), fitted.scaler
+    if graph is not None and adata.n_obs > 1 and not 0.5 < (1 + graph.nnz / adata.n_obs) / (1 + fitted.degree) < 2:
+        logger.warning(
+            f"Cells have {graph.nnz / adata.n_obs:.1f} neighbours here, and had {fitted.degree:.1f} in training. That "
+            "shifts predictions. Build the graph as for the training data, and again after subsetting cells."
+        )
     values = state.features.read(adata, state.setup.layer, fill_missing=fill_missing)
     footprint = Footprint.of(state.hierarchy.masks, state.encoder.n_heads, values.n_stored / adata.n_obs, copies=copies)
     regions = plan_regions(graph, np.arange(adata.n_obs), footprint, batch_size)
@@ -57,7 +61,7 @@ def read_inputs(
     profile, normalized = Survey(values).profile(), scaler.counts is not None
     if normalized and profile.negative:
         raise ValueError("The model was trained on counts, but this data has negative values. Pass the raw counts.")
-    reason = scaler.profile.conflict(profile, normalized=normalized, all_features=not values.absent.any())
+    reason = scaler.profile.conflict(profile, normalized=normalized, measured=scaler.measured_share(values.absent))
     if check_scale and reason:
         raise ValueError(
             f"The data is on another scale than the model was trained on: {reason}. Prepare it as the training data "

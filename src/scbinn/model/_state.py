@@ -47,6 +47,7 @@ class State:
             "classes": self.classes,
             "profile": asdict(fitted.scaler.profile),
             "best_epoch": fitted.best_epoch,
+            "degree": fitted.degree,
             "history": fitted.history.reset_index().to_dict("list"),
             "features": asdict(self.features),
             "terms": self.hierarchy.terms.to_dict("list"),
@@ -90,5 +91,6 @@ class State:
             arrays["class_sizes"],
             pd.DataFrame(description["history"]).set_index("epoch"),
             description["best_epoch"],
+            description["degree"],
         )
         return replace(state, fitted=fitted)

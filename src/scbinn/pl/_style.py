@@ -14,8 +14,10 @@ def literal(text: str) -> str:
 
 def wrapped(text: str, width: int, max_lines: int) -> str:
     """Break a name into lines. One that is too long loses its middle, since related names differ at their ends."""
-    lines = textwrap.wrap(text, width) or [""]
+    # A space after each underscore lets names such as MSigDB's break there.
+    lines = [line.replace("_ ", "_") for line in textwrap.wrap(text.replace("_", "_ "), width)] or [""]
     if len(lines) > max_lines:
-        ending = text[-(width - 2) :]
-        lines[max_lines - 1 :] = ["… " + (ending.partition(" ")[2] or ending)]
+        n_last = (width - 2) // (2 if max_lines == 1 else 1)
+        ending = "… " + (text[-n_last:].partition(" ")[2] or text[-n_last:])
+        lines[max_lines - 1 :] = [text[:n_last] + ending if max_lines == 1 else ending]
     return literal("\n".join(lines))

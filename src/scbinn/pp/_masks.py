@@ -53,7 +53,7 @@ def pathway_masks(
     Returns
     -------
     Nothing. Writes `varm[key]` (features x level-1 units), `uns[key]` (terms, edges and parameters), and
-    `var[key + "_genes"]` and `var[key + "_status"]`. Read them with `get.masks` and `get.mapping`.
+    columns of `var` that start with the key. Read them with `get.masks` and `get.mapping`.
 
     Examples
     --------

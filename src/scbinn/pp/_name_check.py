@@ -25,7 +25,12 @@ def check_names(
     source = "var_names" if gene_symbols is None else f"var[{gene_symbols!r}]"
     row_numbers = numeric and _are_row_numbers(sorted(map(int, names)), matching)
 
-    columns = [name for name, dtype in adata.var.dtypes.items() if isinstance(name, str) and dtype.kind in "OSU"]
+    ours = tuple(f"{key}_" for key in _slots.mask_keys(adata))
+    columns = [
+        name
+        for name, dtype in adata.var.dtypes.items()
+        if isinstance(name, str) and dtype.kind in "OSU" and not name.startswith(ours)
+    ]
     others = {
         column: match_features(_slots.feature_names(adata, column), ontology, organism=organism) for column in columns
     }

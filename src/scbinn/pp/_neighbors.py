@@ -61,7 +61,7 @@ def neighbors(
     if use_rep is None:
         points = _principal_components(data)
     elif use_rep == "X":
-        points = sparse.vstack(list(Values(data, None)), format="csr")
+        points = data.X if isinstance(data.X, np.ndarray) else sparse.vstack(list(Values(data, None)), format="csr")
     else:
         points = _slots.lookup(data, "obsm", use_rep, "use_rep")
     slots = _write_knn(data, _checked(points, data, f"use_rep={use_rep!r}"), groups, n_neighbors, metric, key_added)

@@ -1,6 +1,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from scbinn import _slots
 from scbinn._attribution import Attribution, PathIntegral
 from scbinn._messages import check_choice, check_count, examples, logger
 from scbinn._training import Batches, available_bytes, too_large
-from scbinn.model import BINN
+from scbinn.model._binn import BINN, check_model
 from scbinn.model._labels import Label, class_index, encode
 from scbinn.nn._kernels import kernel_threads
 
@@ -65,6 +66,7 @@ def attribute(
     """
     _slots.check_anndata(data)
     _slots.check_key(key_added)
+    check_model(model)
     check_choice("method", method, ["integrated_gradients"])
     if n_steps is not None:
         check_count("n_steps", n_steps)
@@ -136,8 +138,9 @@ def _nodes(model: BINN) -> list[pd.DataFrame]:
     """List the features, then each level's units."""
     features, hierarchy = model._state.features, model._state.hierarchy
     ids = make_index_unique(pd.Index(features.names))
-    genes = pd.DataFrame({"id": ids, "name": features.readable(), "level": 0, "annotated": True})
-    return [genes, *(hierarchy.units(level) for level in range(1, hierarchy.n_levels + 1))]
+    genes = pd.DataFrame({"id": ids, "name": features.readable(), "level": 0, "annotated": True, "n_features": 1})
+    sizes = enumerate(accumulate(hierarchy.masks, lambda below, mask: mask @ below), start=1)
+    return [genes, *(hierarchy.units(level).assign(n_features=reach.sum(axis=1)) for level, reach in sizes)]
 
 
 def _summaries(
@@ -180,11 +183,9 @@ def _check_size(features: int | Sequence[str], nodes: list[pd.DataFrame], n_cell
 
 def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
     names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    positions = pd.Index(genes["id"]).get_indexer(names)
-    if (positions < 0).any():
-        unknown = examples(np.array(names)[positions < 0])
-        raise ValueError(f"features names {unknown}, which the model lacks. It has {examples(genes['id'])}.")
-    return np.sort(positions)
+    if unknown := sorted(set(names).difference(genes["id"], genes["name"]), key=str):
+        raise ValueError(f"features names {examples(unknown)}, which the model lacks. It has {examples(genes['id'])}.")
+    return np.flatnonzero(genes["id"].isin(names) | genes["name"].isin(names))
 
 
 def _strongest(scores: pd.Series, n: int | np.integer) -> np.ndarray:

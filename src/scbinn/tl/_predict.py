@@ -2,7 +2,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scbinn import _slots
-from scbinn.model import BINN
+from scbinn.model._binn import BINN, check_model
 
 
 def predict(
@@ -32,6 +32,7 @@ def predict(
     """
     _slots.check_anndata(data)
     _slots.check_key(key_added)
+    check_model(model)
     probabilities = model.predict(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
     data.obsm[f"{key_added}_probabilities"] = probabilities.set_axis(_slots.column_names(model.classes), axis=1)
     likeliest = probabilities.to_numpy().argmax(axis=1)
