@@ -1,0 +1,111 @@
+"""Print the figures of docs/speed.md. Name some benchmarks to run only those."""
+
+import logging
+import multiprocessing
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import anndata as ad
+import jobs
+import torch
+import workloads
+
+import scbinn as sb
+
+GCN, PLAIN = sb.Encoder.paper(conv="gcn"), sb.Encoder.paper(conv=None)
+GAT = sb.Encoder.paper(conv="gat", n_heads=3, norm="layer")
+N_SPATIAL = 330_991
+N_DENSE_GAT = 100_000  # PyG's GAT holds several messages per edge, and would need 50 GB for all cells.
+
+logging.getLogger("scbinn").setLevel(logging.ERROR)
+warnings.simplefilter("ignore", UserWarning)
+
+
+def alone(job: Callable, *arguments: object, **options: object) -> dict[str, float]:
+    """Run a job in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments, **options).result()
+
+
+def show(name: str, figures: dict[str, float]) -> dict[str, float]:
+    """Print a line of figures: seconds, ratios, and GB for peaks."""
+    print(f"  {name:<16}", ", ".join(f"{key} {value:.3g}" for key, value in figures.items()), flush=True)
+    return figures
+
+
+def compare(path: Path, paper: sb.Encoder, rivals: list[str], n_epochs: int, n_rival_epochs: int = 3) -> None:
+    """Time the rivals, the paper's block and the default recipe on one file."""
+    masks = sb.get.masks(ad.read_h5ad(path, backed="r"))
+    print("  widths", masks[0].shape[1], *(mask.shape[0] for mask in masks))
+    theirs = {name: show(name, alone(jobs.baseline_epoch, path, paper, name, n_rival_epochs)) for name in rivals}
+    for name, encoder in [("Encoder.paper", paper), ("Encoder", sb.Encoder(conv=paper.conv, n_heads=paper.n_heads))]:
+        ours = alone(jobs.scbinn_epoch, path, encoder, n_epochs)
+        ratios = {f"x {rival}": figures["epoch"] / ours["epoch"] for rival, figures in theirs.items()}
+        show(name, ours | ratios | {"x floor": ours["epoch"] / ours["floor"]})
+
+
+def simulated(path: Path, n_cells: int, graph: str) -> Path:
+    """Write cells and their graph."""
+    alone(workloads.simulate, path, n_cells, wide=graph != "section")
+    alone(jobs.write_graph, path, graph)
+    return path
+
+
+def wide_gcn(path: Path) -> None:
+    """GCN, 174,753 cells x 9,661 genes."""
+    compare(simulated(path, 174_753, "lineage"), GCN, ["pyg"], 30)
+
+
+def narrow_gcn(path: Path) -> None:
+    """GCN, 330,991 cells x 217 genes."""
+    compare(simulated(path, N_SPATIAL, "section"), GCN, ["pyg"], 30)
+
+
+def gat(path: Path) -> None:
+    """Three-head GAT, 217 genes: 100,000 cells beside PyG, then 330,991."""
+    compare(simulated(path, N_DENSE_GAT, "section"), GAT, ["pyg"], 20)
+    compare(simulated(path, N_SPATIAL, "section"), GAT, [], 10)
+
+
+def tenfold(path: Path) -> None:
+    """Three-head GAT from graph building to prediction, at 330,991 cells and ten times that."""
+    totals = []
+    for n_cells in [N_SPATIAL, 10 * N_SPATIAL]:
+        alone(workloads.simulate, path, n_cells, wide=False)
+        totals.append(show(f"{n_cells:,}", alone(jobs.whole_job, path, GAT, "section", from_disk=False))["total"])
+    show("growth", {"x": totals[1] / totals[0]})
+
+
+def from_disk(path: Path) -> None:
+    """GCN, 1,000,000 cells x 9,661 genes in a backed h5ad."""
+    alone(workloads.simulate, path, 1_000_000, wide=True)
+    show("Encoder.paper", alone(jobs.whole_job, path, GCN, "donor", from_disk=True))
+
+
+def no_graph(path: Path) -> None:
+    """No graph, on her2st and then septic_aki."""
+    if not os.environ.get("SCBINN_DATA"):
+        print("  skipped: SCBINN_DATA is not set")
+        return
+    for name, labels_key, n_epochs in [("her2st", "tumor", 200), ("septic_aki", "group", 2000)]:
+        alone(workloads.real, path, name, labels_key)
+        compare(path, PLAIN, ["binn", "kpnn2"], n_epochs, n_epochs // 10)
+
+
+def start_up(_: Path) -> None:
+    """Start-up."""
+    show("seconds", jobs.start_up())
+
+
+if __name__ == "__main__":
+    benchmarks = {each.__name__: each for each in [wide_gcn, narrow_gcn, gat, tenfold, from_disk, no_graph, start_up]}
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for benchmark in [benchmarks[name] for name in sys.argv[1:] or benchmarks]:
+        print(benchmark.__doc__, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            benchmark(Path(folder) / "data.h5ad")
