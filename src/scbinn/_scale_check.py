@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from scbinn._jit import empty
 from scbinn._messages import logger
+from scbinn._value_kernels import tally
 
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
 _MAX_LOG = 20
@@ -121,28 +123,22 @@ class Survey:
         )
 
     def _add(self, x: sparse.csr_array) -> np.ndarray:
-        missing, data, sizes = np.isnan(x.data), x.data.astype(np.float64), np.diff(x.indptr)
-        if n_missing := int(missing.sum()):
-            data[missing], sizes = 0, sizes - row_sums(x, missing.astype(np.float64))
-        self.n_observed = self.n_observed + x.shape[0] - np.bincount(x.indices[missing], minlength=x.shape[1])
-        self.column_sums = self.column_sums + np.bincount(x.indices, data, x.shape[1])
-        self.n_values += len(data) - n_missing
-        self.n_missing += n_missing
-        self.n_negative += int((data < 0).sum())
-        self.whole = self.whole and bool((data == np.rint(data)).all())
-        self.maximum = max(self.maximum, float(data.max(initial=-np.inf)))
-        totals = row_sums(x, data)
-        magnitudes = (row_sums(x, np.abs(data)) if self.n_negative else totals) / np.maximum(sizes, 1)
-        libraries = row_sums(x, np.expm1(data)) if self._could_be_logs() else totals
-        return np.stack([totals, magnitudes, libraries])[:, sizes > 0]
+        by_column = np.zeros((2, x.shape[1]))
+        sizes, totals, absolutes, maxima, negatives, fractions = tally(x.indptr, x.indices, x.data, by_column)
+        self.column_sums, self.n_observed = self.column_sums + by_column[0], self.n_observed + x.shape[0] - by_column[1]
+        self.n_values += int(sizes.sum())
+        self.n_missing += int(by_column[1].sum())
+        self.n_negative += int(negatives.sum())
+        self.whole = self.whole and not fractions.any()
+        self.maximum = max(self.maximum, float(maxima.max()))
+        libraries = totals
+        if self._could_be_logs():
+            undone = np.expm1(x.data, out=empty(x.nnz, dtype=x.dtype))
+            libraries = sparse.csr_array((undone, x.indices, x.indptr), shape=x.shape).sum(axis=1)
+        return np.stack([totals, absolutes / np.maximum(sizes, 1), libraries])[:, sizes > 0]
 
     def _could_be_logs(self) -> bool:
         return not self.n_negative and not self.n_missing and self.maximum < _MAX_LOG
-
-
-def row_sums(x: sparse.csr_array, data: np.ndarray) -> np.ndarray:
-    """Sum, by row, numbers that stand in place of a matrix's stored values."""
-    return sparse.csr_array((data, x.indices, x.indptr), shape=x.shape).sum(axis=1)
 
 
 def _spread(values: np.ndarray) -> list[float]:

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from scbinn._scale_check import Survey, ValueProfile, row_sums
+from scbinn._jit import empty
+from scbinn._scale_check import Survey, ValueProfile
+from scbinn._value_kernels import log_normalize, moments, standardize
 
 _MAX_Z = 10.0
 
@@ -46,7 +48,7 @@ class Scaler:
         n, mean, squares = np.zeros((3, n_features))
         for x in chunks():
             data = _prepared(x, counts, np.zeros(n_features, dtype=bool))
-            n_here, mean_here, squares_here = _moments(data, x.indices.astype(np.intp), x.shape)
+            n_here, mean_here, squares_here = moments(x.indices, data, *x.shape)
             share = n_here / np.maximum(n + n_here, 1)
             squares += squares_here + (mean_here - mean) ** 2 * n * share
             mean += (mean_here - mean) * share
@@ -66,34 +68,15 @@ class Scaler:
 
     def transform(self, x: sparse.csr_array, absent: np.ndarray) -> sparse.csr_array:
         """Return the z-scores less the `offset`, which leaves zeros where `x` has them."""
-        z, columns = _prepared(x, self.counts, absent), x.indices.astype(np.intp)
-        z -= self.mean[columns]
-        z *= self.scale[columns]
-        z[np.isnan(z)] = 0
-        np.clip(z, -_MAX_Z, _MAX_Z, out=z)
-        z -= self.offset(absent)[columns]
-        return sparse.csr_array((z.astype(np.float32), x.indices, x.indptr), shape=x.shape)
+        z, data = empty(x.nnz), _prepared(x, self.counts, absent)
+        standardize(x.indices, data, self.mean, self.scale, _MAX_Z, self.offset(absent), z)
+        return sparse.csr_array((z, x.indices, x.indptr), shape=x.shape)
 
 
 def _prepared(x: sparse.csr_array, counts: np.ndarray | None, absent: np.ndarray) -> np.ndarray:
-    """Copy the stored values, log-normalised if there are `counts` to go by."""
-    data = x.data.astype(np.float64)
+    """Return the stored values, log-normalised if there are `counts` to go by."""
     if counts is None:
-        return data
-    totals, targets = row_sums(x, data), counts[~absent].sum()
-    if np.isnan(totals).any():
-        # Features that a cell lacks keep their usual share of the total, or the rest would be inflated.
-        totals, targets = row_sums(x, np.nan_to_num(data)), targets - row_sums(x, np.isnan(data) * counts[x.indices])
-    data *= np.repeat(np.divide(targets, totals, out=np.zeros(len(totals)), where=totals > 0), np.diff(x.indptr))
-    return np.log1p(data, out=data)
-
-
-def _moments(data: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, ...]:
-    """Return each column's number of known values, their mean and their sum of squared deviations."""
-    missing = np.isnan(data)
-    n = shape[0] - np.bincount(columns[missing], minlength=shape[1])
-    if missing.any():
-        data, columns = data[~missing], columns[~missing]
-    mean = np.bincount(columns, data, shape[1]) / np.maximum(n, 1)
-    n_zeros = n - np.bincount(columns, minlength=shape[1])
-    return n, mean, np.bincount(columns, (data - mean[columns]) ** 2, shape[1]) + n_zeros * mean**2
+        return x.data
+    logs = empty(x.nnz, dtype=np.float64)
+    log_normalize(x.indptr, x.indices, x.data, counts, counts[~absent].sum(), logs)
+    return logs

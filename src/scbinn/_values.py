@@ -7,7 +7,9 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from scbinn._jit import empty
 from scbinn._slots import lookup
+from scbinn._value_kernels import pick_columns
 
 _CHUNK_ELEMENTS = 2**24
 _CHUNK_VALUES = 2**21
@@ -38,17 +40,19 @@ class Values:
     def __iter__(self) -> Iterator[sparse.csr_array]:
         n_rows, n_columns = self._matrix.shape
         step = max(1, min(_CHUNK_ELEMENTS // n_columns, _CHUNK_VALUES * n_rows // max(self.n_stored, 1)))
-        present = np.flatnonzero(~self.absent).astype(np.int32)
+        places = np.full(n_columns, -1, dtype=np.int32)
+        places[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
         for start in range(0, n_rows, step):
-            rows = self._matrix[start : start + step]
-            rows = rows.compute() if hasattr(rows, "compute") else rows
-            chunk = sparse.csr_array(rows.astype(np.result_type(rows.dtype, np.float32)))
-            chunk.sum_duplicates()
-            chunk.eliminate_zeros()
-            self._refuse_infinity(chunk, start)
-            chunk = chunk[:, self._positions[present]]
-            columns = present[chunk.indices] if self.absent.any() else chunk.indices
-            yield sparse.csr_array((chunk.data, columns, chunk.indptr), shape=(chunk.shape[0], self.shape[1]))
+            starts, columns, data = self._read(start, start + step)
+            data = data.astype(np.result_type(data.dtype, np.float32), copy=False)
+            out = np.empty(len(starts), np.int32), empty(len(data), dtype=np.int32), empty(len(data), dtype=data.dtype)
+            if (entry := pick_columns(starts, columns, data, places, out)) >= 0:
+                cell, feature = self._cells[start + (starts <= entry).sum() - 1], self._features[columns[entry]]
+                raise ValueError(
+                    f"{self._where} is infinite for cell {cell!r} and feature {feature!r}, as after a logarithm of "
+                    "zero. Use log1p, or set such values to NaN to have them filled."
+                )
+            yield sparse.csr_array(out[::-1], shape=(len(starts) - 1, self.shape[1]))
 
     def rows(self, chosen: np.ndarray) -> Iterator[sparse.csr_array]:
         """Iterate over the rows that a boolean mask picks."""
@@ -59,12 +63,14 @@ class Values:
             if here.any():
                 yield chunk if here.all() else chunk[here]
 
-    def _refuse_infinity(self, chunk: sparse.csr_array, start: int) -> None:
-        if np.isinf(chunk.data).any():
-            entries = chunk.tocoo()
-            first = np.isinf(entries.data).argmax()
-            cell, feature = self._cells[start + entries.row[first]], self._features[entries.col[first]]
-            raise ValueError(
-                f"{self._where} is infinite for cell {cell!r} and feature {feature!r}, as after a logarithm of zero. "
-                "Use log1p, or set such values to NaN to have them filled."
-            )
+    def _read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return some rows' CSR arrays without repeated entries. They may be the user's own."""
+        x = self._matrix
+        if sparse.issparse(x) and x.has_canonical_format:
+            starts = x.indptr[start : stop + 1]
+            return starts - starts[0], x.indices[starts[0] : starts[-1]], x.data[starts[0] : starts[-1]]
+        rows = x[start:stop]
+        rows = rows.compute() if hasattr(rows, "compute") else rows
+        chunk = sparse.csr_array(rows.astype(np.result_type(rows.dtype, np.float32), copy=sparse.issparse(x)))
+        chunk.sum_duplicates()
+        return chunk.indptr, chunk.indices, chunk.data

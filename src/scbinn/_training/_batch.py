@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from scbinn._jit import empty, reusing_buffers
 from scbinn._scaling import Scaler
 from scbinn.nn import CellGraph, SparseTiles
 from scbinn.nn._pattern import csr_tensor
@@ -51,27 +52,26 @@ class Batches:
     offset: Tensor
 
     @classmethod
+    @reusing_buffers()
     def load(cls, values: "Values", scaler: Scaler, regions: list[Region]) -> Self:
         """Read and standardise the regions' rows. Values that came from disk go back to disk, past a small budget."""
         budget = max(MIN_SHELF_BYTES, available_bytes() / 4 if values.in_memory else 0)
-        loose, tiled = Shelf(budget), Shelf(budget)
-        pieces: list[list[int]] = [[] for _ in regions]
+        loose, tiled = Shelf(min(budget, 4 * MIN_SHELF_BYTES)), Shelf(budget)
+        pieces: list[list[tuple[int, int]]] = [[] for _ in regions]
         ascending, start = [np.sort(region.rows) for region in regions], 0
         for chunk in values:
             chunk, bounds = scaler.transform(chunk, values.absent), [start, start + chunk.shape[0]]
             for rows, tickets in zip(ascending, pieces, strict=True):
                 if len(here := rows[slice(*rows.searchsorted(bounds))]):
                     piece = chunk[here - start]
-                    tickets.append(loose.put([np.diff(piece.indptr), piece.indices, piece.data]))
+                    tickets.append((loose.put([np.diff(piece.indptr), piece.indices, piece.data]), piece.nnz))
             start = bounds[1]
 
         shelved = []
         for region, rows, tickets in zip(regions, ascending, pieces, strict=True):
-            sizes, columns, data = map(np.concatenate, zip(*map(loose.pop, tickets), strict=True))
-            # Row starts as narrow as the columns, or SciPy would widen those too.
-            row_starts = np.pad(sizes.cumsum(dtype=columns.dtype if len(data) < 2**31 else np.int64), (1, 0))
-            x = sparse.csr_array((data, columns, row_starts), shape=(len(rows), values.shape[1]))
-            tiles = SparseTiles.from_csr(sparse_tensor(x), order=rows.searchsorted(region.rows))
+            tiles = SparseTiles.from_csr(
+                sparse_tensor(_joined(loose, tickets, values.shape[1])), order=rows.searchsorted(region.rows)
+            )
             shelved.append(tiled.put([part.numpy() for part in (tiles.starts, tiles.cells, tiles.values)]))
         return cls(regions, shelved, tiled, torch.from_numpy(scaler.offset(values.absent)))
 
@@ -90,6 +90,18 @@ class Batches:
     def pick(self, indices: Sequence[int]) -> Self:
         """Take some of the batches."""
         return replace(self, regions=[self.regions[i] for i in indices], tickets=[self.tickets[i] for i in indices])
+
+
+def _joined(shelf: Shelf, pieces: list[tuple[int, int]], n_columns: int) -> sparse.csr_array:
+    """Stack pieces, given by ticket and number of values, letting go of each once it is copied."""
+    bounds = np.cumsum([0, *(size for _, size in pieces)])
+    columns, data, sizes = empty(bounds[-1], dtype=np.int32), empty(bounds[-1]), [np.zeros(1, dtype=np.int32)]
+    for (ticket, _), start, stop in zip(pieces, bounds, bounds[1:], strict=False):
+        row_sizes, columns[start:stop], data[start:stop] = shelf.pop(ticket)
+        sizes.append(row_sizes)
+    # Row starts as narrow as the columns, or SciPy would widen those too.
+    starts = np.concatenate(sizes).cumsum(dtype=np.int32 if bounds[-1] < 2**31 else np.int64)
+    return sparse.csr_array((data, columns, starts), shape=(len(starts) - 1, n_columns))
 
 
 def sparse_tensor(matrix: sparse.csr_array) -> Tensor:

@@ -12,7 +12,7 @@ from scipy import sparse
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
 _BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
 _BATCH_BYTES = 2**29
-_MIN_BATCH, _MAX_BATCH = 2**10, 2**14
+_MIN_BATCH, _MAX_BATCH = 2**10, 2**15
 
 
 @dataclass(frozen=True)

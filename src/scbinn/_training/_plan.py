@@ -54,7 +54,9 @@ class TrainingPlan(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """Hand Lightning the optimiser."""
-        return torch.optim.AdamW(self.parameters(), lr=self.options.lr, weight_decay=self.options.weight_decay)
+        return torch.optim.AdamW(
+            self.parameters(), lr=self.options.lr, weight_decay=self.options.weight_decay, fused=True
+        )
 
     def train_dataloader(self) -> "_Epochs":
         """Hand Lightning this process's share of the batches."""
@@ -69,8 +71,8 @@ class TrainingPlan(LightningModule):
             raise RuntimeError(
                 "The processes cut the cells into different batches. Give all the same data and batch_size."
             )
-        shown = self.options.progress_bar and self.trainer.is_global_zero
-        self._bar = tqdm(total=self.options.max_epochs, desc="Training", disable=not shown)
+        if self.options.progress_bar and self.trainer.is_global_zero:
+            self._bar = tqdm(total=self.options.max_epochs, desc="Training")
 
     def training_step(self, batch: Batch) -> Tensor:
         """Return one batch's loss. All share one divisor, or a batch of a single class would undo its weight."""
@@ -85,7 +87,10 @@ class TrainingPlan(LightningModule):
         total, n_steps = self._summed(torch.tensor([sum(self._losses), len(self._losses)])).tolist()
         scores = {"train_loss": total / n_steps} | (self._validate() if validates else {})
         self._losses.clear()
-        if not all(map(math.isfinite, scores.values())) or not all(w.isfinite().all() for w in self.parameters()):
+        weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
+        if not all(map(math.isfinite, scores.values())) or not all(
+            np.isfinite(w.numpy()).all() for w in weights.values()
+        ):
             raise FloatingPointError(
                 f"The loss or the weights stopped being finite in epoch {epoch}. The likely cause is too high a "
                 f"learning rate (lr={self.options.lr}) or weight decay. Lower it and train again."
@@ -96,10 +101,10 @@ class TrainingPlan(LightningModule):
         best_epoch = self.best[0] if self.best else epoch
         lowest = self.history[best_epoch - 1].get("validation_loss", math.inf)
         if patience is None or self.best is None or scores["validation_loss"] < lowest:
-            self.best = epoch, {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
+            self.best = epoch, weights
         elif epoch - best_epoch >= patience:
             self.trainer.should_stop = True
-        if self._bar is not None:
+        if self._bar:
             self._bar.total = epoch if self.trainer.should_stop else self._bar.total
             self._bar.set_postfix({name: f"{scores[name]:.3f}" for name in scores if "loss" in name}, refresh=False)
             self._bar.update()
@@ -138,6 +143,8 @@ class TrainingPlan(LightningModule):
         return self.labels[batch.rows].where(batch.own, -1)
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        # Class-major, so that the softmax vectorises along the cells and not along a few classes.
+        logits, labels = logits.T[None].contiguous(), labels[None]
         return torch.nn.functional.cross_entropy(logits, labels, self.class_weights, ignore_index=-1, reduction="sum")
 
     def _summed(self, values: Tensor) -> Any:

@@ -9,8 +9,8 @@ import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from scbinn._jit import kernel
 from scbinn.nn import CellGraph
-from scbinn.nn._kernels._runtime import kernel
 
 from ._memory import Footprint
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from scbinn._jit import empty
+
 from . import _attention, _block, _linear
-from ._runtime import empty, run
+from ._runtime import run
 
 if TYPE_CHECKING:
     from scbinn.nn._graph import CellGraph
@@ -31,11 +33,11 @@ class BlockSettings(NamedTuple):
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array).float()
+    return torch.from_numpy(array.astype(np.float32, copy=False))
 
 
 def _over_cells(function: Callable, like: np.ndarray, *arguments: object) -> list:

@@ -4,17 +4,17 @@ A graph is (row starts, senders, places, weights): edge e has the weights `weigh
 `weights[e]` if there are no places. One without rows stands for no propagation.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy import float32, uint32, uint64, uintp
 
-from ._runtime import kernel
+from scbinn._jit import inlined, kernel
+
+from ._intrinsics import LINE, prefetch
 
 Graph = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-_inlined: Callable[[Callable], Callable] = njit(inline="always")
+_AHEAD = 4
 _FLUSH = 64  # Sums over cells move from float32 to float64 this often.
 
 
@@ -32,7 +32,7 @@ class Nonlinearity(NamedTuple):
     seed: int
 
 
-@_inlined
+@inlined
 def _tanh(x: float32) -> float32:
     """Lambert's continued fraction at x / 2, then the double-angle formula. Unlike libm's tanh, it vectorises."""
     h = float32(0.5) * (float32(9) if x > float32(9) else float32(-9) if x < float32(-9) else x)
@@ -42,13 +42,13 @@ def _tanh(x: float32) -> float32:
     return float32(2) * p * q / (p * p + q * q)
 
 
-@_inlined
+@inlined
 def _row_key(seed: int, cell: int) -> uint32:
     key = (uint64(seed) + uint64(cell)) * uint64(0x9E3779B97F4A7C15)
     return uint32(((key ^ (key >> uint64(32))) * uint64(0xD6E8FEB86659FD93)) >> uint64(32))
 
 
-@_inlined
+@inlined
 def _random(key: uint32, unit: int) -> uint32:
     """Hash a place, so that the backward pass finds the same dropout mask without it being stored."""
     x = uint32(key + uint32(uint32(unit) * uint32(0x9E3779B9)))
@@ -56,14 +56,21 @@ def _random(key: uint32, unit: int) -> uint32:
     return uint32(uint32(x ^ uint32(x >> uint32(15))) * uint32(0x846CA68B))
 
 
-@_inlined
+@inlined
 def _gather(cell: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.ndarray, row: int) -> None:
     """Set `out[row]` to the bias plus the weighted sum of a cell's senders."""
     starts, senders, places, weights = graph
     if not len(starts):
+        for unit in range(0, z.shape[1], LINE):
+            prefetch(z, (cell + _AHEAD) * z.shape[1] + unit)
         for unit in range(z.shape[1]):
             out[row, unit] = z[cell, unit] + bias[unit]
         return
+    # Cells come in waves, so a later cell's last sender is likely to be the next row that is not in the cache.
+    newest = senders[starts[min(cell + _AHEAD, len(z))] - 1]
+    for unit in range(0, z.shape[1], LINE):
+        prefetch(z, newest * z.shape[1] + unit)
+        prefetch(out, (np.intp(row) + _AHEAD) * z.shape[1] + unit)
     for unit in range(z.shape[1]):
         out[row, unit] = bias[unit]
     width, last = uintp(z.shape[1] // weights.shape[1]), starts[cell + 1] - 1
@@ -83,7 +90,7 @@ def _gather(cell: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.nd
                 out[row, u] += w0 * z[s0, u] + w1 * z[s1, u] + w2 * z[s2, u] + w3 * z[s3, u]
 
 
-@_inlined
+@inlined
 def _row_moments(s: np.ndarray, row: int, f: Nonlinearity, mean: np.ndarray, inverse_sd: np.ndarray) -> None:
     total = squares = float32(0)
     for unit in range(s.shape[1]):
@@ -131,6 +138,8 @@ def activate(
     threshold, boost = uint32(f.dropout * 2**32), float32(1 / (1 - f.dropout))
     for cell in range(uintp(start), uintp(stop)):
         row, key = uintp(cell if keeps else uintp(0)), _row_key(f.seed, cell)
+        for unit in range(0, z.shape[1], LINE):
+            prefetch(out, (np.intp(cell) + _AHEAD) * z.shape[1] + unit)
         _gather(np.intp(cell), z, graph, bias, s, row)
         if f.layer_norm:
             _row_moments(s, row, f, mean, inverse_sd)
@@ -161,6 +170,12 @@ def activate_backward(
     threshold, kept = uint32(f.dropout * 2**32), float32(1 - f.dropout)
     boost = float32(1) / kept
     for cell in range(uintp(start), uintp(stop)):
+        # The stages below each touch other arrays, and would otherwise wait for memory one after another.
+        for unit in range(0, n, LINE):
+            ahead = (np.intp(cell) + _AHEAD) * n + unit
+            prefetch(grad, ahead), prefetch(h, ahead), prefetch(out, ahead)
+            if len(s):
+                prefetch(s, ahead)
         if f.tanh:
             key = _row_key(f.seed, cell)
             for unit in range(n):

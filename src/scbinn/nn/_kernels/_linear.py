@@ -1,66 +1,41 @@
 """Masked linear maps. A tile of cells is turned unit-major, so that each edge is one vector operation along cells."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types, uintp
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import uintp
 
-from ._runtime import kernel
+from scbinn._jit import inlined, kernel
+
+from ._intrinsics import LINE, SQUARE, add_product, prefetch, transpose_square
 
 SPARSE_TILE = 256  # A cell's place in its tile fits one byte.
-DENSE_TILE = 64
-_PADDING = 16  # Rows a power of two apart would share cache sets.
-_SQUARE = 8
+DENSE_TILE = LINE
+_FLUSH = 256  # Sums move from float32 to float64 after this many tiles.
+_PADDING = LINE  # Rows a power of two apart would share cache sets.
 
 
-@intrinsic
-def _transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any) -> Any:
-    """Copy an 8 x 8 square transposed, by vector shuffles, which the compiler does not find by itself."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def address(first: int, offset: int) -> Any:
-            kind = signature.args[first]
-            array = context.make_array(kind)(context, builder, values[first])
-            index = [builder.add(values[first + 1], values[first + 1].type(offset)), values[first + 2]]
-            pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
-            return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), _SQUARE).as_pointer())
-
-        half, lanes = _SQUARE // 2, ir.VectorType(ir.IntType(32), _SQUARE)
-        zips = [lanes([start + lane // 2 + lane % 2 * _SQUARE for lane in range(_SQUARE)]) for start in (0, half)]
-        rows = [builder.load(address(0, offset), align=4) for offset in range(_SQUARE)]
-        for _ in range(3):
-            rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
-        for offset, vector in enumerate(rows):
-            builder.store(vector, address(3, offset), align=4)
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
-
-
-@kernel
+@inlined
 def _transpose(source: np.ndarray, row: int, target: np.ndarray, to_row: int, n_rows: int, n_columns: int) -> None:
     """Set `target[to_row + j, i] = source[row + i, j]`."""
-    if n_rows < _SQUARE or n_columns < _SQUARE:
+    if n_rows < SQUARE or n_columns < SQUARE:
         for i in range(n_rows):
             for j in range(n_columns):
                 target[to_row + j, i] = source[row + i, j]
         return
     # The last square of each side overlaps the one before it.
-    for first_i in range(0, n_rows, _SQUARE):
-        i = min(first_i, n_rows - _SQUARE)
-        for first_j in range(0, n_columns, _SQUARE):
-            j = min(first_j, n_columns - _SQUARE)
-            _transpose_square(source, row + i, j, target, to_row + j, i)  # type: ignore[call-arg]
+    for first_i in range(0, n_rows, SQUARE):
+        i = min(first_i, n_rows - SQUARE)
+        for first_j in range(0, n_columns, SQUARE):
+            j = min(first_j, n_columns - SQUARE)
+            transpose_square(source, row + i, j, target, to_row + j, i)
 
 
 @kernel
 def _scratch(n_rows: int, tile: int) -> np.ndarray:
     """Make a zeroed (rows x tile) array whose rows start on cache lines."""
-    memory = np.zeros(n_rows * (tile + _PADDING) + 16, dtype=np.float32)
+    width = tile + _PADDING if tile > LINE else tile
+    memory = np.zeros(n_rows * width + LINE, dtype=np.float32)
     skip = (-np.int64(memory.ctypes.data) % 64) // 4
-    return memory[skip : skip + n_rows * (tile + _PADDING)].reshape(n_rows, tile + _PADDING)
+    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 @kernel
@@ -70,20 +45,32 @@ def _clear(array: np.ndarray) -> None:
         flat[k] = 0
 
 
+@inlined
+def _prefetch_next_tile(a: np.ndarray, b: np.ndarray, first: int, line: int) -> None:
+    """Fetch one line of the next tile of two arrays. Hardware cannot foresee the order of a transposition."""
+    if line < a.shape[1]:
+        prefetch(a, (first + DENSE_TILE) * a.shape[1] + line * LINE)
+    if line < b.shape[1]:
+        prefetch(b, (first + DENSE_TILE) * b.shape[1] + line * LINE)
+
+
 @kernel
 def dense_forward(
     start: int, stop: int, x: np.ndarray, rows: np.ndarray, columns: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     """Set `out = x @ W.T` on some tiles."""
     inputs, outputs = _scratch(x.shape[1], DENSE_TILE), _scratch(out.shape[1], DENSE_TILE)
+    weights = _scratch(len(weight), DENSE_TILE)
+    for edge in range(len(weight)):
+        for cell in range(DENSE_TILE):
+            weights[edge, cell] = weight[edge]
     for first in range(start * DENSE_TILE, stop * DENSE_TILE, DENSE_TILE):
         size = min(DENSE_TILE, len(x) - first)
         _transpose(x, first, inputs, 0, size, x.shape[1])
         _clear(outputs)
         for edge in range(len(weight)):
-            row, column, w = uintp(rows[edge]), uintp(columns[edge]), weight[edge]
-            for cell in range(DENSE_TILE):
-                outputs[row, cell] += w * inputs[column, cell]
+            _prefetch_next_tile(x, out, first, edge)
+            add_product(outputs, rows[edge], inputs, columns[edge], weights, edge)
         _transpose(outputs, 0, out, first, out.shape[1], size)
 
 
@@ -93,18 +80,22 @@ def dense_weight_gradient(
 ) -> np.ndarray:
     """Return some tiles' share of `grad.T @ x` at the edges."""
     inputs, grads = _scratch(x.shape[1], DENSE_TILE), _scratch(grad.shape[1], DENSE_TILE)
-    total = np.zeros(len(rows))
-    for first in range(start * DENSE_TILE, stop * DENSE_TILE, DENSE_TILE):
+    total, lanes = np.zeros(len(rows)), _scratch(len(rows), DENSE_TILE)
+    for tile in range(start, stop):
+        first = tile * DENSE_TILE
         size = min(DENSE_TILE, len(x) - first)
         if size < DENSE_TILE:
             _clear(grads)
         _transpose(x, first, inputs, 0, size, x.shape[1])
         _transpose(grad, first, grads, 0, size, grad.shape[1])
         for edge in range(len(rows)):
-            row, column, dot = uintp(rows[edge]), uintp(columns[edge]), np.float32(0)
-            for cell in range(DENSE_TILE):
-                dot += grads[row, cell] * inputs[column, cell]
-            total[edge] += dot
+            _prefetch_next_tile(x, grad, first, edge)
+            add_product(lanes, edge, grads, rows[edge], inputs, columns[edge])
+        if (tile + 1) % _FLUSH == 0 or tile == stop - 1:
+            for edge in range(len(rows)):
+                for cell in range(DENSE_TILE):
+                    total[edge] += lanes[edge, cell]
+            _clear(lanes)
     return total
 
 

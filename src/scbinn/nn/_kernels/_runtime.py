@@ -1,36 +1,21 @@
-"""Compiling kernels, running them on several threads, and reusing their buffers."""
+"""When the kernels apply, and running them on several threads."""
 
-import math
 import os
-import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
 
 import numba
-import numpy as np
 import torch
 from torch import Tensor
 
-_WORK_PER_THREAD = 2**17  # Below this many elements, waking a thread costs more than it saves.
-_MIN_POOLED = 2**15
-_MAX_IDLE_BYTES = 2**30
+from scbinn._jit import reusing_buffers
+
+_WORK_PER_THREAD = 2**19  # Below this many elements, waking a thread costs more than it saves.
 _enabled = ContextVar("kernels_enabled", default=True)
 _lent_threads: ContextVar[int | None] = ContextVar("lent_threads", default=None)
-_idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
-
-
-def kernel(function: Callable) -> Callable:
-    """Compile on first use, cached on disk if any cache folder is writable. Sums may be reordered; NaN is kept."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
 
 
 def applies(tensor: Tensor) -> bool:
@@ -62,11 +47,11 @@ def kernel_threads(n_processes: int = 1) -> Iterator[None]:
     if _enabled.get():
         torch.set_num_threads(1)
     try:
-        yield
+        with reusing_buffers():
+            yield
     finally:
         torch.set_num_threads(n_torch)
         _lent_threads.reset(token)
-        _idle.clear()
 
 
 def run(function: Callable, n_items: int, work: int, *arguments: object) -> list:
@@ -81,28 +66,6 @@ def run(function: Callable, n_items: int, work: int, *arguments: object) -> list
         return [function(*bounds[:2], *arguments), *(other.result() for other in others)]
     finally:
         wait(others)
-
-
-def empty(*shape: int) -> np.ndarray:
-    """Return a float32 array whose memory is reused once nothing refers to it. Fresh pages cost more than a kernel."""
-    size = math.prod(shape)
-    if size < _MIN_POOLED:
-        return np.empty(shape, dtype=np.float32)
-    capacity = math.ceil(2 ** (math.ceil(2 * math.log2(size)) / 2))
-    try:
-        memory = _idle[capacity].pop()
-    except IndexError:
-        memory = np.empty(capacity, dtype=np.float32)
-    # Through a memoryview, so that views of the array keep the array alive, and not only its memory.
-    array = np.frombuffer(memory.data, dtype=np.float32, count=size)
-    weakref.finalize(array, _give_back, memory).atexit = False
-    return array.reshape(shape)
-
-
-def _give_back(memory: np.ndarray) -> None:
-    idle_bytes = 4 * sum(capacity * len(buffers) for capacity, buffers in list(_idle.items()))
-    if _lent_threads.get() or idle_bytes + memory.nbytes <= _MAX_IDLE_BYTES:
-        _idle[len(memory)].append(memory)
 
 
 def _n_threads() -> int:

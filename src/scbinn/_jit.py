@@ -1,0 +1,64 @@
+"""What all compiled loops share: how they are compiled, and buffers that are used again."""
+
+import math
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike
+
+# Sums may be reordered, but NaN is kept.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_MIN_POOLED = 2**17
+_idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
+_max_idle_bytes: ContextVar[float] = ContextVar("max_idle_bytes", default=2**29)
+
+
+def kernel(function: Callable) -> Callable:
+    """Compile on first use, cached on disk if any cache folder is writable."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inlined(function: Callable) -> Callable:
+    """Compile a kernel's helper. It cannot allocate, and so does not count references, which would be atomic writes."""
+    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Return an array whose memory is reused once nothing refers to it. Fresh pages cost more than most kernels."""
+    size = math.prod(shape)
+    if (n_bytes := size * np.dtype(dtype).itemsize) < _MIN_POOLED:
+        return np.empty(shape, dtype)
+    capacity = math.ceil(2 ** (math.ceil(2 * math.log2(n_bytes)) / 2))
+    try:
+        memory = _idle[capacity].pop()
+    except IndexError:
+        memory = np.empty(capacity, dtype=np.uint8)
+    # Through a memoryview, so that views of the array keep the array alive, and not only its memory.
+    array = np.frombuffer(memory.data, dtype=dtype, count=size)
+    weakref.finalize(array, _give_back, memory).atexit = False
+    return array.reshape(shape)
+
+
+@contextmanager
+def reusing_buffers() -> Iterator[None]:
+    """Keep every buffer for the length of a job, and none after it."""
+    token = _max_idle_bytes.set(math.inf)
+    try:
+        yield
+    finally:
+        _max_idle_bytes.reset(token)
+        _idle.clear()
+
+
+def _give_back(memory: np.ndarray) -> None:
+    if len(memory) + sum(capacity * len(buffers) for capacity, buffers in list(_idle.items())) <= _max_idle_bytes.get():
+        _idle[len(memory)].append(memory)

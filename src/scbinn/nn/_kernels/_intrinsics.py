@@ -1,0 +1,67 @@
+"""Three things that the compiler does not do by itself. numba's cache does not see edits to this file: clear it."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+SQUARE = 8
+LINE = 16  # float32 values in a cache line
+
+
+def _transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any) -> Any:
+    """Copy an 8 x 8 square transposed, by three rounds of interleaving vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def address(first: int, offset: int) -> Any:
+            kind = signature.args[first]
+            array = context.make_array(kind)(context, builder, values[first])
+            index = [builder.add(values[first + 1], values[first + 1].type(offset)), values[first + 2]]
+            pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
+            return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), SQUARE).as_pointer())
+
+        half, lanes = SQUARE // 2, ir.VectorType(ir.IntType(32), SQUARE)
+        zips = [lanes([start + lane // 2 + lane % 2 * SQUARE for lane in range(SQUARE)]) for start in (0, half)]
+        rows = [builder.load(address(0, offset), align=4) for offset in range(SQUARE)]
+        for _ in range(3):
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
+        for offset, vector in enumerate(rows):
+            builder.store(vector, address(3, offset), align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+def _add_product(_: Any, target: Any, row: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
+    """Do `target[row] += left[left_row] * right[right_row]` on rows of one cache line, as one vector operation."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def address(first: int) -> Any:
+            data = context.make_array(signature.args[first])(context, builder, values[first]).data
+            lines = builder.bitcast(data, ir.VectorType(ir.FloatType(), LINE).as_pointer())
+            return builder.gep(lines, [values[first + 1]])
+
+        old, left, right = (builder.load(address(first), align=4) for first in (0, 2, 4))
+        product = builder.fmul(left, right, flags=["contract"])
+        builder.store(builder.fadd(old, product, flags=["contract"]), address(0), align=4)
+
+    return types.void(target, types.intp, left, types.intp, right, types.intp), generate
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line at a flat index. One past the array's end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address, flag = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(2), flag(1)])  # to read, into L2, data
+
+    return types.void(array, types.intp), generate
+
+
+transpose_square: Any = intrinsic(_transpose_square)
+add_product: Any = intrinsic(_add_product)
+prefetch: Any = intrinsic(_prefetch)
