@@ -5,11 +5,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import baselines
+import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from workloads import add_graph
 
 import scbinn as sb
@@ -37,17 +40,16 @@ def write_graph(path: Path, kind: str) -> None:
 
 
 def scbinn_epoch(path: Path, encoder: sb.Encoder, n_epochs: int) -> dict[str, float]:
-    """Time an epoch as the difference between a short and a long call of `tl.train`, and the rest as preparation."""
+    """Time the median epoch of one call of `tl.train`, by the optimiser's steps, and the rest of the call."""
     adata = ad.read_h5ad(path)
     sb.model.BINN.setup_anndata(adata, labels_key="label", graph_key=encoder.conv and "graph")
-
-    def train(data: ad.AnnData, epochs: int) -> float:
-        return seconds(lambda: sb.tl.train(data, encoder, max_epochs=epochs, validation_size=0, progress_bar=False))
-
-    train(adata[:2000].copy(), 1)  # loads the compiled kernels
-    short, long = train(adata, 1), train(adata, 1 + n_epochs)
-    epoch = (long - short) / n_epochs
-    return {"epoch": epoch, "preparation": short - epoch, "peak": peak_gb(), "floor": floor(adata, encoder)}
+    train = partial(sb.tl.train, encoders=encoder, validation_size=0, progress_bar=False)
+    train(adata[:2000].copy(), max_epochs=1)  # loads the compiled kernels
+    steps = []
+    register_optimizer_step_post_hook(lambda *_: steps.append(time.perf_counter()))
+    whole = seconds(lambda: train(adata, max_epochs=1 + n_epochs))
+    epoch = float(np.median(np.diff(np.reshape(steps, (1 + n_epochs, -1))[:, -1])))
+    return {"epoch": epoch, "rest": whole - (1 + n_epochs) * epoch, "peak": peak_gb(), "floor": floor(adata, encoder)}
 
 
 def floor(adata: ad.AnnData, encoder: sb.Encoder) -> float:
@@ -76,7 +78,7 @@ def baseline_epoch(path: Path, encoder: sb.Encoder, name: str, n_epochs: int) ->
 
 
 def whole_job(path: Path, encoder: sb.Encoder, graph: str, *, from_disk: bool) -> dict[str, float]:
-    """Build the graph, train three epochs with validation, and predict. From disk, attribute too."""
+    """Build the graph, train three epochs with validation, and predict."""
     adata = ad.read_h5ad(path, backed="r" if from_disk else None)
     sb.tl.train  # noqa: B018  Importing is not part of the job.
     times = {"graph": seconds(lambda: add_graph(adata, graph))}
@@ -85,11 +87,17 @@ def whole_job(path: Path, encoder: sb.Encoder, graph: str, *, from_disk: bool) -
     model = sb.tl.train(adata, encoder, max_epochs=3, progress_bar=False)
     times["train"] = time.perf_counter() - start
     times["predict"] = seconds(lambda: sb.tl.predict(adata, model))
-    times |= {"total": sum(times.values()), "peak": peak_gb()}
-    if from_disk:
-        times["attribute"] = seconds(lambda: sb.tl.attribute(adata, model, n_steps=16))
-        times["peak with attribute"] = peak_gb()
-    return times
+    return times | {"total": sum(times.values()), "peak": peak_gb()}
+
+
+def attribute_from_disk(path: Path, encoder: sb.Encoder) -> dict[str, float]:
+    """Explain every cell of a backed file in 16 steps, with a model of its first few donors."""
+    adata = ad.read_h5ad(path, backed="r")
+    add_graph(adata, "donor")
+    first = adata[adata.obs["group"] < 2].to_memory()
+    sb.model.BINN.setup_anndata(first, labels_key="label", graph_key="graph")
+    model = sb.tl.train(first, encoder, max_epochs=3, progress_bar=False)
+    return {"attribute": seconds(lambda: sb.tl.attribute(adata, model, n_steps=16)), "peak": peak_gb()}
 
 
 TINY_FIT = """

@@ -20,7 +20,7 @@ import scbinn as sb
 GCN, PLAIN = sb.Encoder.paper(conv="gcn"), sb.Encoder.paper(conv=None)
 GAT = sb.Encoder.paper(conv="gat", n_heads=3, norm="layer")
 N_SPATIAL = 330_991
-N_DENSE_GAT = 100_000  # PyG's GAT holds several messages per edge, and would need 50 GB for all cells.
+N_DENSE_GAT = 100_000  # PyG's GAT holds several messages per edge, and does not fit in 24 GB with all cells.
 
 logging.getLogger("scbinn").setLevel(logging.ERROR)
 warnings.simplefilter("ignore", UserWarning)
@@ -58,18 +58,18 @@ def simulated(path: Path, n_cells: int, graph: str) -> Path:
 
 def wide_gcn(path: Path) -> None:
     """GCN, 174,753 cells x 9,661 genes."""
-    compare(simulated(path, 174_753, "lineage"), GCN, ["pyg"], 30)
+    compare(simulated(path, 174_753, "lineage"), GCN, ["pyg"], 9)
 
 
 def narrow_gcn(path: Path) -> None:
     """GCN, 330,991 cells x 217 genes."""
-    compare(simulated(path, N_SPATIAL, "section"), GCN, ["pyg"], 30)
+    compare(simulated(path, N_SPATIAL, "section"), GCN, ["pyg"], 9)
 
 
 def gat(path: Path) -> None:
     """Three-head GAT, 217 genes: 100,000 cells beside PyG, then 330,991."""
-    compare(simulated(path, N_DENSE_GAT, "section"), GAT, ["pyg"], 20)
-    compare(simulated(path, N_SPATIAL, "section"), GAT, [], 10)
+    compare(simulated(path, N_DENSE_GAT, "section"), GAT, ["pyg"], 9)
+    compare(simulated(path, N_SPATIAL, "section"), GAT, [], 5)
 
 
 def tenfold(path: Path) -> None:
@@ -87,14 +87,20 @@ def from_disk(path: Path) -> None:
     show("Encoder.paper", alone(jobs.whole_job, path, GCN, "donor", from_disk=True))
 
 
+def attribution(path: Path) -> None:
+    """GCN attribution, 1,000,000 cells x 9,661 genes in a backed h5ad."""
+    alone(workloads.simulate, path, 1_000_000, wide=True)
+    show("Encoder.paper", alone(jobs.attribute_from_disk, path, GCN))
+
+
 def no_graph(path: Path) -> None:
     """No graph, on her2st and then septic_aki."""
     if not os.environ.get("SCBINN_DATA"):
         print("  skipped: SCBINN_DATA is not set")
         return
-    for name, labels_key, n_epochs in [("her2st", "tumor", 200), ("septic_aki", "group", 2000)]:
+    for name, labels_key, n_epochs in [("her2st", "tumor", 100), ("septic_aki", "group", 1000)]:
         alone(workloads.real, path, name, labels_key)
-        compare(path, PLAIN, ["binn", "kpnn2"], n_epochs, n_epochs // 10)
+        compare(path, PLAIN, ["binn", "kpnn2"], n_epochs, n_epochs // 5)
 
 
 def start_up(_: Path) -> None:
@@ -103,7 +109,8 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in [wide_gcn, narrow_gcn, gat, tenfold, from_disk, no_graph, start_up]}
+    every = [wide_gcn, narrow_gcn, gat, tenfold, from_disk, attribution, no_graph, start_up]
+    benchmarks = {each.__name__: each for each in every}
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     for benchmark in [benchmarks[name] for name in sys.argv[1:] or benchmarks]:
         print(benchmark.__doc__, flush=True)

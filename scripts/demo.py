@@ -22,7 +22,7 @@ def main(picture: Path) -> None:
     parts = train_test_split(adata.obs_names, test_size=0.25, stratify=labels, random_state=0)
     train, test = (adata[cells].copy() for cells in parts)
 
-    sb.pp.pathway_masks(train)
+    sb.pp.pathway_masks(train, min_genes=5)
     sb.pp.neighbors(train, n_neighbors=5)
     sb.model.BINN.setup_anndata(train, labels_key="bulk_labels", graph_key="knn")
     model = sb.tl.train(train)

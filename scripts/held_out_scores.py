@@ -17,12 +17,12 @@ from sklearn.preprocessing import StandardScaler
 import scbinn as sb
 
 COHORTS = {"her2st": "tumor", "starmap_mpfc": "layer"}
-ENCODERS = {
-    "Encoder()": sb.Encoder(),
-    "Encoder(conv=None)": sb.Encoder(conv=None),
-    'Encoder(conv="gat")': sb.Encoder(conv="gat"),
-    'Encoder.paper(conv="gcn")': sb.Encoder.paper(conv="gcn"),
-    "Encoder.paper(conv=None)": sb.Encoder.paper(conv=None),
+MODELS = {
+    "Encoder()": (sb.Encoder(), None),
+    "Encoder(), batches of 512": (sb.Encoder(), 512),
+    "Encoder(conv=None)": (sb.Encoder(conv=None), None),
+    'Encoder.paper(conv="gcn")': (sb.Encoder.paper(conv="gcn"), None),
+    'Encoder.paper(conv="gcn"), batches of 512': (sb.Encoder.paper(conv="gcn"), 512),
 }
 SEEDS = range(3)
 
@@ -57,9 +57,9 @@ def main() -> None:
         labels = adata.obs[labels_key]
         for section in adata.obs["section"].unique():
             test = (adata.obs["section"] == section).to_numpy()
-            for name, encoder in ENCODERS.items():
+            for name, (encoder, size) in MODELS.items():
                 for seed in SEEDS:
-                    model = sb.tl.train(adata[~test].copy(), encoder, rng=seed, progress_bar=False)
+                    model = sb.tl.train(adata[~test].copy(), encoder, batch_size=size, rng=seed, progress_bar=False)
                     rows.append((cohort, name, seed, auroc(labels[test], model.predict(adata[test]))))
             for name, n_hops in [("Logistic regression", 0), ("Logistic regression, graph-averaged", 3)]:
                 rows.append((cohort, name, 0, auroc(labels[test], logistic(adata, labels, test, n_hops))))

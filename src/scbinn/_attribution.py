@@ -6,6 +6,7 @@ over cells, so each batch explains its own cells' share, halo included, and the 
 """
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,9 +29,8 @@ class Attribution:
 
     Attributes
     ----------
-    cells
-        For each level, (cells x units): what a unit in a cell adds to the log-odds of all cells. At level 0, one
-        column for all features.
+    totals
+        (levels x cells), from the features up: what all of a level's units in a cell add to the log-odds of all cells.
     flows
         For each mask, an entry per edge, and then one per top-level unit: what it adds to the mean log-odds of the
         selected cells.
@@ -38,16 +38,16 @@ class Attribution:
         Each cell's log-odds less its log-odds at the reference.
     error
         The largest relative gap, over all levels, between attributions and the change that they should add up to.
-    slopes
-        For each batch, the mean gradient on the path at the first linear map's output.
+    shares
+        What each batch found, by level. At level 0 that is the path's mean gradient at the first linear map's output.
     """
 
-    cells: list[Tensor]
+    totals: Tensor
     flows: list[Tensor]
     change: Tensor
     n_steps: int
     error: float = 0.0
-    slopes: Shelf = field(default_factory=lambda: Shelf(MIN_SHELF_BYTES))
+    shares: Shelf = field(default_factory=lambda: Shelf(MIN_SHELF_BYTES))
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,11 @@ class PathIntegral:
     def integrate(self, n_steps: int | None = None) -> Attribution:
         """Integrate in `n_steps` steps or, by default, in as many as it takes to add up."""
         n_cells, n_heads = len(self.selected), self.network.encoder.n_heads
-        widths = [1, *(block.linear.out_features // n_heads for block in self.blocks)]
-        cells = [torch.empty(n_cells, width) for width in widths]
-        sizes = [*(len(block.linear.weight) // n_heads for block in self.blocks), widths[-1]]
+        sizes = [len(block.linear.weight) // n_heads for block in self.blocks]
+        sizes.append(self.network.encoder.out_features // n_heads)
         for steps in _STEPS if n_steps is None else [n_steps]:
             flows = [torch.zeros(size, dtype=torch.float64) for size in sizes]
-            result = Attribution([level.zero_() for level in cells], flows, torch.zeros(n_cells), steps)
+            result = Attribution(torch.zeros(len(sizes), n_cells), flows, torch.zeros(n_cells), steps)
             for batch in self.batches:
                 self._add(batch, result)
             result.error = self._error(result)
@@ -95,8 +94,20 @@ class PathIntegral:
                 break
         return result
 
-    def features(self, result: Attribution, columns: np.ndarray) -> np.ndarray:
-        """Return (cells x columns + 1) attributions of some features, then of all the others together."""
+    def cells(self, result: Attribution, level: int, columns: np.ndarray) -> np.ndarray:
+        """Return (cells x columns + 1): what some of a level's nodes add in each cell, then all the others together."""
+        out, n = torch.zeros(len(self.selected), len(columns) + 1), len(columns)
+        shares = (
+            torch.from_numpy(result.shares.get(index * len(result.totals) + level)[0])
+            for index in range(len(self.batches))
+        )
+        parts = (share[:, columns] for share in shares) if level else self._features(shares, columns)
+        for region, values in zip(self.batches.regions, parts, strict=True):
+            out[:, :n].index_add_(0, torch.from_numpy(region.rows), values)
+        out[:, n] = result.totals[level] - out.sum(dim=1)
+        return out.numpy()
+
+    def _features(self, slopes: Iterator[Tensor], columns: np.ndarray) -> Iterator[Tensor]:
         first, n, device = self.blocks[0].linear, len(columns), self.network.device
         chosen = torch.tensor(columns, device=device)
         position = torch.full((first.in_features,), -1, device=device)
@@ -107,14 +118,9 @@ class PathIntegral:
         kept = kept[torch.argsort(inputs[kept], stable=True)]
         back = Pattern(inputs[kept], first.pattern.rows[kept], (n, first.out_features))
 
-        out = torch.zeros(len(self.selected), n + 1)
-        for index, batch in enumerate(self.batches):
-            slope = torch.from_numpy(result.slopes.get(index)[0]).to(device)
+        for batch, slope in zip(self.batches, slopes, strict=True):
             values = _ops.linear(self._moved(batch.to(device)), pick, self.reference.new_ones(n))
-            values *= _ops.linear(slope, back, first.edge_weights()[kept])
-            out[:, :n].index_add_(0, batch.rows, values.cpu())
-        out[:, n] = result.cells[0][:, 0] - out.sum(dim=1)
-        return out.numpy()
+            yield values.mul_(_ops.linear(slope.to(device), back, first.edge_weights()[kept])).cpu()
 
     def _add(self, cpu_batch: Batch, result: Attribution) -> None:
         batch, n_steps, n = cpu_batch.to(self.network.device), result.n_steps, len(self.blocks)
@@ -133,9 +139,9 @@ class PathIntegral:
             after = here
             if step < n_steps:
                 after = self._point(start.add(direction, alpha=(step + 1) / n_steps), batch, outputs)
-            share = (1 if 0 < step < n_steps else 0.5) / n_steps
-            slope.add_(here.of_all[n], alpha=share)
-            selected_slope.add_(here.of_selected[n], alpha=share)
+            weight = (1 if 0 < step < n_steps else 0.5) / n_steps
+            slope.add_(here.of_all[n], alpha=weight)
+            selected_slope.add_(here.of_selected[n], alpha=weight)
             for level, difference in enumerate(differences):
                 torch.sub(after.activations[level], before.activations[level], out=difference)
                 cells[level].addcmul_(here.of_all[level], difference, value=0.5)
@@ -147,11 +153,11 @@ class PathIntegral:
             before, here = here, after
         flows[0] = _ops.edge_sums(moved, linears[0].pattern, selected_slope) * linears[0].edge_weights()
 
-        result.slopes.put([slope.cpu().numpy()])
         result.change.index_add_(0, cpu_batch.rows, ((here.output - at_reference) * outputs[0]).cpu())
-        result.cells[0].index_add_(0, cpu_batch.rows, direction.mul_(slope).sum(dim=1, keepdim=True).cpu())
-        for total, values in zip(result.cells[1:], cells, strict=True):
-            total.index_add_(0, cpu_batch.rows, self._over_heads(values))
+        totals = torch.stack([level.sum(dim=1) for level in [direction.mul_(slope), *cells]])
+        result.totals.index_add_(1, cpu_batch.rows, totals.cpu())
+        for share in [slope.cpu(), *map(self._over_heads, cells)]:
+            result.shares.put([share.numpy()])
         for total, values in zip(result.flows, flows, strict=True):
             total += self._over_heads(values) / self.selected.sum()
 
@@ -176,7 +182,7 @@ class PathIntegral:
     def _error(self, result: Attribution) -> float:
         change, mean = np.bincount(self.parts, result.change.numpy()), float(result.change[self.selected].mean())
         return max(
-            *(_relative(np.bincount(self.parts, level.sum(dim=1).numpy()), change) for level in result.cells),
+            *(_relative(np.bincount(self.parts, level.numpy()), change) for level in result.totals),
             *(_relative(float(level.sum()), mean) for level in result.flows),
         )
 

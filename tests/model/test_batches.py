@@ -93,9 +93,11 @@ def test_a_batch_that_cannot_fit_is_refused_with_a_size_that_can(monkeypatch):
 
 def test_scores_that_cannot_fit_are_refused(adata, model, monkeypatch):
     monkeypatch.setattr(sys.modules["scbinn.tl._attribute"], "available_bytes", lambda: 4 * 160 * 20)
-    with pytest.raises(MemoryError, match="features=6 would fit"):
+    with pytest.raises(MemoryError, match="features=3, n_units=3 would fit"):
         sb.tl.attribute(adata, model)
-    sb.tl.attribute(adata, model, features=6)
+    sb.tl.attribute(adata, model, features=3, n_units=3)
+    assert {"ifn", "other"} < set(adata.obsm["binn_level1"])
+    assert adata.obsm["binn_level1"].shape[1] == 4
 
 
 @pytest.mark.filterwarnings("ignore::anndata.ExperimentalFeatureWarning")

@@ -18,7 +18,7 @@ from scbinn.model._labels import Label, class_index, encode
 from scbinn.nn._kernels import kernel_threads
 
 _REST = "other"
-_DEFAULT_FEATURE_SCORES = 10**8
+_SCORES_PER_LEVEL = 10**8
 _PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
@@ -29,6 +29,7 @@ def attribute(
     target: Label | None = None,
     method: Literal["integrated_gradients"] = "integrated_gradients",
     features: int | Sequence[str] | None = None,
+    n_units: int | None = None,
     n_steps: int | None = None,
     fill_missing: bool = False,
     check_scale: bool = True,
@@ -53,6 +54,8 @@ def attribute(
     features
         Which features get a column of per-cell scores: their names, or that many of the strongest. By default
         1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
+    n_units
+        How many of each level's strongest units get a column. By default up to 3,999, or fewer above 25,000 cells.
     n_steps
         Steps of the integral. By default they double from 16 until attributions add up within 0.5%.
     key_added
@@ -72,9 +75,10 @@ def attribute(
         check_count("n_steps", n_steps)
     index = _target_index(model, target)
     nodes = _nodes(model)
-    if features is None:
-        features = int(np.clip(_DEFAULT_FEATURE_SCORES // data.n_obs, 10, 1000))
-    _check_size(features, nodes, data.n_obs)
+    affordable = max(10, _SCORES_PER_LEVEL // data.n_obs)
+    features = min(affordable, 1000) if features is None else features
+    n_units = min(affordable, _slots.MAX_COLUMNS - 1) if n_units is None else n_units
+    _check_size(features, n_units, nodes, data.n_obs)
 
     with kernel_threads():
         checks = {"fill_missing": fill_missing, "check_scale": check_scale}
@@ -85,7 +89,10 @@ def attribute(
         path = PathIntegral(model.module, inputs.batches, inputs.graph, reference, index, selected)
         result, label = path.integrate(n_steps), model.classes[index]
         scores, flows = _summaries(model, nodes, result, str(label))
-        frames = _frames(data, path, result, scores, features)
+        frames = [
+            _frame(data, path, result, level, table, n_units if level else features)
+            for level, table in enumerate(scores)
+        ]
     if result.error > 0.01:
         warnings.warn(
             f"With {result.n_steps} steps, attributions miss the change in log-odds by {result.error:.1%}. "
@@ -95,8 +102,8 @@ def attribute(
 
     for stale in [key for key in data.obsm if re.fullmatch(rf"{re.escape(key_added)}_level\d+", key)]:
         del data.obsm[stale]
-    for level, frame in enumerate(frames):
-        data.obsm[f"{key_added}_level{level}"] = frame
+    for level in range(len(frames)):
+        data.obsm[f"{key_added}_level{level}"] = frames.pop(0)
     data.uns[f"{key_added}_attribution"] = {
         "scores": pd.concat(scores, ignore_index=True),
         "flows": flows,
@@ -159,26 +166,20 @@ def _summaries(
     return scores, pd.concat(flows, ignore_index=True)
 
 
-def _check_size(features: int | Sequence[str], nodes: list[pd.DataFrame], n_cells: int) -> None:
-    genes, n_units = nodes[0], sum(map(len, nodes[1:]))
-    if isinstance(features, int | np.integer):
-        check_count("features", features)
-        n = min(int(features), len(genes))
-    else:
-        n = len(_named(features, genes))
-    if not 0 < n < _slots.MAX_COLUMNS:
+def _check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.DataFrame], n_cells: int) -> None:
+    n_features = features if isinstance(features, int | np.integer) else len(_named(features, nodes[0]))
+    check_count("features", n_features)
+    check_count("n_units", n_units)
+    widths = [min(int(n_units if level else n_features), len(table)) for level, table in enumerate(nodes)]
+    if max(widths) >= _slots.MAX_COLUMNS:
         raise ValueError(
-            f"features asks for {n:,} columns, and an h5ad file holds 1 to {_slots.MAX_COLUMNS - 1:,} in one frame. "
-            "Ask for fewer, or for the rest in a second call with another key_added."
+            f"features= or n_units= asks for {max(widths):,} columns, and an h5ad file holds "
+            f"{_slots.MAX_COLUMNS - 1:,} in one frame. Ask for fewer."
         )
-    if (size := 4 * n_cells * (n + n_units)) > available_bytes():
-        room = available_bytes() // (4 * n_cells) - n_units
-        remedy = (
-            f"features={room // 2} would fit."
-            if room > 1
-            else f"About {n_cells * available_bytes() // size // 2:,} cells at a time would fit."
-        )
-        raise too_large(f"Keeping {n + n_units:,} scores for each of {n_cells:,} cells", size, remedy)
+    if (size := 4 * n_cells * sum(widths)) > available_bytes():
+        room = max(1, available_bytes() // (8 * n_cells * len(widths)))
+        remedy = f"features={room}, n_units={room} would fit."
+        raise too_large(f"Keeping {sum(widths):,} scores for each of {n_cells:,} cells", size, remedy)
 
 
 def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
@@ -192,19 +193,16 @@ def _strongest(scores: pd.Series, n: int | np.integer) -> np.ndarray:
     return np.sort(np.argsort(-scores.abs().to_numpy(), kind="stable")[:n])
 
 
-def _frames(
-    adata: AnnData, path: PathIntegral, result: Attribution, scores: list[pd.DataFrame], features: int | Sequence[str]
-) -> list[pd.DataFrame]:
-    """Label each level's per-cell scores. Nodes without a column of their own are summed in a last one."""
-    frames = []
-    for level, nodes in enumerate(scores):
-        wanted = _slots.MAX_COLUMNS - 1 if level else features
-        columns = _strongest(nodes["score"], wanted) if isinstance(wanted, int | np.integer) else _named(wanted, nodes)
-        values = result.cells[level].numpy() if level else path.features(result, columns)
-        if len(columns) == len(nodes):
-            values = values[:, : len(nodes)]
-        elif level:
-            values = np.column_stack([values[:, columns], np.delete(values, columns, axis=1).sum(axis=1)])
-        names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1]][: values.shape[1]]
-        frames.append(pd.DataFrame(values, index=adata.obs_names, columns=names, copy=False))
-    return frames
+def _frame(
+    adata: AnnData,
+    path: PathIntegral,
+    result: Attribution,
+    level: int,
+    nodes: pd.DataFrame,
+    wanted: int | Sequence[str],
+) -> pd.DataFrame:
+    """Label a level's per-cell scores. Nodes without a column of their own are summed in a last one."""
+    columns = _strongest(nodes["score"], wanted) if isinstance(wanted, int | np.integer) else _named(wanted, nodes)
+    names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1] if len(columns) < len(nodes) else columns]
+    values = path.cells(result, level, columns)[:, : len(names)]
+    return pd.DataFrame(values, index=adata.obs_names, columns=names, copy=False)
