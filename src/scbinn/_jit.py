@@ -29,7 +29,7 @@ def kernel(function: Callable) -> Callable:
 
 def inlined(function: Callable) -> Callable:
     """Compile a kernel's helper. It cannot allocate, and so does not count references, which would be atomic writes."""
-    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)  # type: ignore[call-overload]
 
 
 def empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
