@@ -25,6 +25,7 @@ MODELS = {
     'Encoder.paper(conv="gcn"), batches of 512': (sb.Encoder.paper(conv="gcn"), 512),
 }
 SEEDS = range(3)
+PENALTIES = [1e-2, 1e-4]
 
 
 def auroc(labels: pd.Series, probabilities: pd.DataFrame) -> float:
@@ -33,7 +34,7 @@ def auroc(labels: pd.Series, probabilities: pd.DataFrame) -> float:
     return np.mean([roc_auc_score(labels[known] == name, column[known]) for name, column in probabilities.items()])
 
 
-def logistic(adata: ad.AnnData, labels: pd.Series, test: np.ndarray, n_hops: int) -> pd.DataFrame:
+def logistic(adata: ad.AnnData, labels: pd.Series, test: np.ndarray, n_hops: int, c: float) -> pd.DataFrame:
     """Fit logistic regression on log-normalised expression, averaged over the graph `n_hops` times."""
     x = sc.pp.normalize_total(adata, target_sum=np.median(adata.X[~test].sum(axis=1).A1), inplace=False)["X"]
     x = np.log1p(x.toarray())
@@ -41,7 +42,7 @@ def logistic(adata: ad.AnnData, labels: pd.Series, test: np.ndarray, n_hops: int
     for _ in range(n_hops):
         x = graph @ x / graph.sum(axis=1).A
     known = ~test & labels.notna().to_numpy()
-    model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000))
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=c, class_weight="balanced", max_iter=1000))
     return pd.DataFrame(model.fit(x[known], labels[known]).predict_proba(x[test]), columns=model.classes_)
 
 
@@ -62,7 +63,9 @@ def main() -> None:
                     model = sb.tl.train(adata[~test].copy(), encoder, batch_size=size, rng=seed, progress_bar=False)
                     rows.append((cohort, name, seed, auroc(labels[test], model.predict(adata[test]))))
             for name, n_hops in [("Logistic regression", 0), ("Logistic regression, graph-averaged", 3)]:
-                rows.append((cohort, name, 0, auroc(labels[test], logistic(adata, labels, test, n_hops))))
+                for c in PENALTIES:
+                    score = auroc(labels[test], logistic(adata, labels, test, n_hops, c))
+                    rows.append((cohort, f"{name}, C={c}", 0, score))
     scores = pd.DataFrame(rows, columns=["cohort", "model", "seed", "auroc"])
     by_seed = scores.groupby(["cohort", "model", "seed"], sort=False)["auroc"].mean()
     print(by_seed.groupby(["cohort", "model"], sort=False).agg(["mean", "min", "max"]).round(3).to_string())
