@@ -163,7 +163,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize(("strategy", "n_results"), [("ddp", 2), ("ddp_fork", 1)])
+@pytest.mark.parametrize(("strategy", "n_results"), [("ddp", 2), ("ddp_fork", 1), ("ddp_spawn", 1)])
 def test_two_processes_stop_early_together_with_the_same_best_weights(tmp_path, strategy, n_results, monkeypatch):
     (tmp_path / "job.py").write_text(DISTRIBUTED)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
