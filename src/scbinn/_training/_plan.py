@@ -24,9 +24,6 @@ class TrainingPlan(LightningModule):
     `labels` has an entry per row of the data, with -1 for none.
     """
 
-    class_weights: Tensor
-    labels: Tensor
-
     def __init__(
         self,
         network: Network,

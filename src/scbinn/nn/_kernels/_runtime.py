@@ -70,11 +70,13 @@ def run(function: Callable, n_items: int, work: int, *arguments: object) -> list
 
 def _n_threads() -> int:
     """Take the lower of the user's limits for torch and numba."""
+    if lent := _lent_threads.get():
+        return lent
     limit = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with suppress(ValueError):  # Unless numba's own pool has started. Asking for its count would start it.
         numba.threading_layer()
         limit = numba.get_num_threads()
-    return _lent_threads.get() or min(torch.get_num_threads(), limit)
+    return min(torch.get_num_threads(), limit)
 
 
 @cache
