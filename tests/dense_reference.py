@@ -4,7 +4,27 @@ import copy
 
 import torch
 from torch import nn
-from torch_geometric.nn import GATConv, GCNConv
+from torch_geometric.nn import GATConv, GCNConv, MessagePassing
+from torch_geometric.utils import add_remaining_self_loops
+
+
+class MessageConv(MessagePassing):
+    def __init__(self, n_in, n_out):
+        super().__init__(aggr="mean")
+        self.lin = nn.Linear(n_in, n_out, bias=False)
+        self.bias, self.own, self.mean, self.receiver, self.sender = (
+            nn.Parameter(torch.zeros(n_out)) for _ in range(5)
+        )
+
+    def forward(self, x, edge_index):
+        return self.propagate(add_remaining_self_loops(edge_index, num_nodes=len(x))[0], z=self.lin(x))
+
+    def message(self, z_i, z_j, edge_index_i, edge_index_j):
+        gate = torch.tanh(self.receiver * z_i + self.sender * z_j)
+        return (self.mean + gate * (edge_index_i != edge_index_j)[:, None]) * z_j
+
+    def update(self, inputs, z):
+        return self.own * z + inputs + self.bias
 
 
 class DenseBlock(nn.Module):
@@ -16,6 +36,7 @@ class DenseBlock(nn.Module):
             None: lambda: nn.Linear(n_in, n_out),
             "gcn": lambda: GCNConv(n_in, n_out),
             "gat": lambda: GATConv(n_in, n_out // n_heads, heads=n_heads),
+            "mpnn": lambda: MessageConv(n_in, n_out),
         }[conv]().to(block.bias.dtype)
         self.weight = self.layer.lin.weight if conv else self.layer.weight
         with torch.no_grad():
@@ -24,6 +45,9 @@ class DenseBlock(nn.Module):
             if conv == "gat":
                 self.layer.att_dst.copy_(block.propagation.receiver)
                 self.layer.att_src.copy_(block.propagation.sender)
+            if conv == "mpnn":
+                for name, parameter in block.propagation.named_parameters():
+                    self.layer.get_parameter(name).copy_(parameter)
         self.norm, self.activation = copy.deepcopy(block.norm), copy.deepcopy(block.activation)
 
     def forward(self, h, edge_index):

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from scbinn.nn import CellGraph, MaskedLinear, PathwayEncoder, SparseTiles
 
-OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3)]
+OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3), ("mpnn", 1)]
 NORMS = [None, "batch", "layer"]
 N_CELLS = 23
 
@@ -51,6 +51,9 @@ def test_outputs_and_gradients_equal_dense_pyg(conv, n_heads, norm, activation, 
         if conv == "gat":
             assert_close(block.propagation.sender.grad, dense.layer.att_src.grad[0])
             assert_close(block.propagation.receiver.grad, dense.layer.att_dst.grad[0])
+        if conv == "mpnn":
+            for name, parameter in block.propagation.named_parameters():
+                assert_close(parameter.grad, dense.layer.get_parameter(name).grad)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -73,7 +76,7 @@ def test_a_gcn_without_edges_is_the_plain_block(norm, seed):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("norm", [None, "batch"])
-@pytest.mark.parametrize("conv", [None, "gcn"])
+@pytest.mark.parametrize("conv", [None, "gcn", "mpnn"])
 def test_a_unit_ignores_genes_outside_its_pathway(conv, norm, seed):
     encoder, masks, x, edges = case(seed, conv=conv, norm=norm)
     graph = CellGraph(edges, N_CELLS)
@@ -108,3 +111,7 @@ def test_misuse_is_named():
         encoder(x[:, :3])
     with pytest.raises(ValueError, match="cells from 0 to 2"):
         CellGraph(edges, 3)
+    with pytest.raises(ValueError, match="degree must have the shape"):
+        CellGraph(edges, N_CELLS, degree=torch.ones(3))
+    with pytest.raises(ValueError, match="needs n_heads=1"):
+        case(0, conv="mpnn", n_heads=3)

@@ -14,7 +14,7 @@ from scbinn import _jit
 from scbinn.nn import CellGraph, MaskedLinear, PathwayBlock, PathwayEncoder, SparseTiles, _tiles, plain_torch
 from scbinn.nn._kernels import _runtime, kernel_threads
 
-OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3)]
+OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3), ("mpnn", 1)]
 
 
 @pytest.fixture(autouse=True)
@@ -73,8 +73,14 @@ def test_propagation_alone_equals_plain_torch(conv, n_heads):
             assert_close(ours, block.propagate(block.linear(x), graph))
 
 
-def identity_block(width, **options):
-    return PathwayBlock(MaskedLinear(torch.eye(width), init="ones"), conv=None, **options)
+def test_messages_and_their_gradients_repeat_exactly():
+    encoder, x, graph = case(601, conv="mpnn")
+    first, second = (results(copy.deepcopy(encoder), x, graph, "dense") for _ in range(2))
+    assert_close(first, second, atol=0, rtol=0)
+
+
+def identity_block(width, conv=None, **options):
+    return PathwayBlock(MaskedLinear(torch.eye(width), init="ones"), conv=conv, **options)
 
 
 def test_tanh_is_accurate_everywhere_and_keeps_nan():
@@ -84,13 +90,15 @@ def test_tanh_is_accurate_everywhere_and_keeps_nan():
 
 @pytest.mark.parametrize("norm", [None, "batch", "layer"])
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_dropout_has_the_gradient_of_its_own_mask(activation, norm):
+@pytest.mark.parametrize("conv", [None, "mpnn"])
+def test_dropout_has_the_gradient_of_its_own_mask(conv, activation, norm):
     torch.manual_seed(0)
-    block, x = identity_block(37, dropout=0.3, activation=activation, norm=norm), torch.randn(300, 37).requires_grad_()
-    ours, probe = block(x), torch.randn(300, 37)
+    block = identity_block(37, conv=conv, dropout=0.3, activation=activation, norm=norm)
+    x, graph = torch.randn(300, 37).requires_grad_(), CellGraph(torch.randint(300, (2, 900)), 300)
+    ours, probe = block(x, graph), torch.randn(300, 37)
     block.dropout.eval()
     with plain_torch():
-        theirs = block(x) * (ours != 0) / 0.7
+        theirs = block(x, graph) * (ours != 0) / 0.7
     assert_close(ours, theirs)
     assert_close(torch.autograd.grad(ours, x, probe), torch.autograd.grad(theirs, x, probe))
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from . import _kernels
 from ._graph import CellGraph
 from ._linear import MaskedLinear, edges_of
-from ._propagation import GATPropagation, GCNPropagation
+from ._propagation import GATPropagation, GCNPropagation, MessagePropagation
 from ._tiles import SparseTiles
 
 _NORMS = {None: nn.Identity, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
@@ -29,22 +29,28 @@ class PathwayBlock(nn.Module):
         self,
         linear: MaskedLinear,
         *,
-        conv: Literal["gcn", "gat"] | None = "gcn",
+        conv: Literal["gcn", "gat", "mpnn"] | None = "gcn",
         n_heads: int = 1,
         norm: Literal["batch", "layer"] | None = None,
         activation: Literal["tanh", "relu"] = "tanh",
         dropout: float = 0.3,
     ) -> None:
         super().__init__()
-        if conv not in {None, "gcn", "gat"} or norm not in _NORMS or activation not in _ACTIVATIONS:
+        if conv not in {None, "gcn", "gat", "mpnn"} or norm not in _NORMS or activation not in _ACTIVATIONS:
             raise ValueError(f"Unknown choice among {conv=}, {norm=} and {activation=}. See scbinn.Encoder.")
+        if conv == "mpnn" and n_heads != 1:
+            raise ValueError(f"conv='mpnn' has no heads, so it needs n_heads=1, not {n_heads}.")
         width = linear.out_features
         if width % n_heads or not 0 <= dropout < 1:
             raise ValueError(f"{n_heads=} must divide the {width} outputs, and {dropout=} must be from 0 to below 1.")
         self.linear = linear
         self.propagation: nn.Module | None = None
-        if conv is not None:
-            self.propagation = GCNPropagation() if conv == "gcn" else GATPropagation(width // n_heads, n_heads)
+        if conv == "gcn":
+            self.propagation = GCNPropagation()
+        elif conv == "gat":
+            self.propagation = GATPropagation(width // n_heads, n_heads)
+        elif conv == "mpnn":
+            self.propagation = MessagePropagation(width)
         self.bias = nn.Parameter(torch.zeros(width))
         self.norm = _NORMS[norm](width)
         self.activation = _ACTIVATIONS[activation]()
@@ -59,16 +65,17 @@ class PathwayBlock(nn.Module):
         if not _kernels.applies(z):
             return self.dropout(self.activation(self.norm(self.propagate(z, graph))))
         dropout = self.dropout.p if self.dropout.training else 0.0
-        settings = _kernels.BlockSettings(
-            self._graph(z, graph), self.norm, isinstance(self.activation, nn.Tanh), dropout
-        )
+        graph = self._graph(z, graph)
+        if isinstance(self.propagation, MessagePropagation):  # The fused block only takes weighted sums of senders.
+            z, graph = self.propagation(z, graph), None
+        settings = _kernels.BlockSettings(graph, self.norm, isinstance(self.activation, nn.Tanh), dropout)
         gain, shift = (getattr(self.norm, name, None) for name in ("weight", "bias"))
         return _kernels.fused_block(z, self.bias, gain, shift, self._attention_vectors(), settings)
 
     def propagate(self, z: Tensor, graph: CellGraph | None = None) -> Tensor:
         """Take the linear map's output as far as the norm."""
         graph = self._graph(z, graph)
-        if _kernels.applies(z) and not torch.is_grad_enabled():
+        if _kernels.applies(z) and not torch.is_grad_enabled() and not isinstance(self.propagation, MessagePropagation):
             return _kernels.propagated(z, self.bias, graph, self._attention_vectors())
         return (z if self.propagation is None else self.propagation(z, graph)) + self.bias
 
@@ -112,7 +119,7 @@ class PathwayEncoder(nn.Module):
         self,
         masks: Sequence[Tensor],
         *,
-        conv: Literal["gcn", "gat"] | None = "gcn",
+        conv: Literal["gcn", "gat", "mpnn"] | None = "gcn",
         n_heads: int = 1,
         norm: Literal["batch", "layer"] | None = None,
         activation: Literal["tanh", "relu"] = "tanh",

@@ -24,6 +24,8 @@ class CellGraph(nn.Module):
         super().__init__()
         if edge_index.ndim != 2 or len(edge_index) != 2 or ((edge_index < 0) | (edge_index >= n_cells)).any():
             raise ValueError(f"edge_index must have the shape (2, edges) and hold cells from 0 to {n_cells - 1}.")
+        if degree is not None and degree.shape != (n_cells,):
+            raise ValueError(f"degree must have the shape ({n_cells},), not {tuple(degree.shape)}.")
         loops = torch.arange(n_cells, device=edge_index.device).expand(2, -1)
         senders, receivers = torch.cat([edge_index, loops], dim=1)
         self.pattern = Pattern(receivers, senders, (n_cells, n_cells))

@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from . import _ops
+from . import _kernels, _ops
 from ._graph import CellGraph
 
 
@@ -35,3 +36,52 @@ class GATPropagation(nn.Module):
         weights = _ops.attention((heads * self.receiver).sum(-1), (heads * self.sender).sum(-1), graph.pattern)
         pairs = zip(heads.unbind(1), weights.unbind(1), strict=True)
         return torch.cat([_ops.aggregate(head, graph.pattern, weight) for head, weight in pairs], dim=1)
+
+
+class MessagePropagation(nn.Module):
+    """Average messages that depend on both the receiver and the sender, unit by unit.
+
+    Cell i becomes `own * h_i + mean_j m_ij`, over itself and its senders. A sender's message is
+    `m_ij = (mean + tanh(receiver * h_i + sender * h_j)) * h_j`, and the cell's own is `m_ii = mean * h_i`.
+    Each of the four parameters has one value per unit, so units do not mix. `mean` starts at 1 and the others at 0,
+    which gives the plain mean.
+
+    Parameters
+    ----------
+    n_units
+        The number of units.
+
+    Examples
+    --------
+    >>> graph = CellGraph(torch.tensor([[0], [1]]), n_cells=2)
+    >>> MessagePropagation(1)(torch.tensor([[1.0], [3.0]]), graph).tolist()
+    [[1.0], [2.0]]
+    """
+
+    def __init__(self, n_units: int) -> None:
+        super().__init__()
+        self.own = nn.Parameter(torch.zeros(n_units))
+        self.mean = nn.Parameter(torch.ones(n_units))
+        self.receiver = nn.Parameter(torch.zeros(n_units))
+        self.sender = nn.Parameter(torch.zeros(n_units))
+
+    def forward(self, h: Tensor, graph: CellGraph) -> Tensor:
+        """Map (cells x units) to (cells x units)."""
+        if h.shape != (shape := (graph.pattern.shape[0], len(self.own))):
+            raise ValueError(f"Expected a tensor of shape {shape}, the graph's cells by units, not {tuple(h.shape)}.")
+        weights = torch.stack([self.own, self.mean, self.receiver, self.sender])
+        if _kernels.applies(h) and _kernels.applies(weights):
+            return _kernels.gated_messages(h, graph, weights)
+        edges = torch.stack([graph.pattern.rows, graph.pattern.columns])
+        total = self.mean * h
+        # As many edges at a time as there are cells. Their messages are not kept, but made again for the gradient.
+        for part in edges[:, edges[0] != edges[1]].split(len(h), dim=1):
+            total = total + checkpoint(_summed_messages, h, part, weights, use_reentrant=False)
+        return self.own * h + total / graph.degree[:, None]
+
+
+def _summed_messages(h: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
+    (receivers, senders), (_, mean, receiver, sender) = edges, weights
+    h_i, h_j = h.index_select(0, receivers), h.index_select(0, senders)
+    messages = (mean + torch.tanh(receiver * h_i + sender * h_j)) * h_j
+    return messages.new_zeros(h.shape).index_add_(0, receivers, messages)

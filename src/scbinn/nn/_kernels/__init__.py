@@ -1,6 +1,14 @@
 """Fused CPU kernels with hand-written gradients. `nn/_ops.py` does the same in plain torch, and is their oracle."""
 
-from ._autograd import BlockSettings, dense_edge_sums, dense_linear, fused_block, propagated, tiled_linear
+from ._autograd import (
+    BlockSettings,
+    dense_edge_sums,
+    dense_linear,
+    fused_block,
+    gated_messages,
+    propagated,
+    tiled_linear,
+)
 from ._runtime import applies, kernel_threads, plain_torch
 
 __all__ = [
@@ -9,6 +17,7 @@ __all__ = [
     "dense_edge_sums",
     "dense_linear",
     "fused_block",
+    "gated_messages",
     "kernel_threads",
     "plain_torch",
     "propagated",

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from scbinn._jit import empty
 
-from . import _attention, _block, _linear
+from . import _attention, _block, _linear, _messages
 from ._runtime import run
 
 if TYPE_CHECKING:
@@ -160,6 +160,26 @@ class _FusedBlock(torch.autograd.Function):
         return _tensor(of_z), _tensor(of_bias), *of_norm, of_vectors, None
 
 
+class _GatedMessages(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, graph: "CellGraph", weights: Tensor) -> Tensor:
+        ctx.pattern, ctx.share = graph.pattern, _array(1 / graph.degree.float())
+        edges = _array(ctx.pattern.row_starts), _array(ctx.pattern.columns), ctx.share
+        out, slopes = empty(*z.shape), empty(*z.shape) if any(ctx.needs_input_grad) else _NO_ROWS
+        run(_messages.receive, len(z), len(ctx.pattern) * z.shape[1], _array(z), edges, _array(weights), slopes, out)
+        ctx.save_for_backward(z, weights, _tensor(slopes))
+        return _tensor(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor]:
+        z, weights, slopes = map(_array, ctx.saved_tensors)
+        edges = _array(ctx.pattern.column_starts), _array(ctx.pattern.rows_by_column), ctx.share
+        of_z, work = empty(*z.shape), len(ctx.pattern) * z.shape[1]
+        shares = run(_messages.receive_backward, len(z), work, _array(grad), z, edges, weights, slopes, of_z)
+        return _tensor(of_z), None, _tensor(np.sum(shares, axis=0))
+
+
 def _weighted_graph(
     z: np.ndarray, graph: "CellGraph | None", vectors: Tensor | None
 ) -> tuple[_block.Graph, np.ndarray | None]:
@@ -196,3 +216,4 @@ def propagated(z: Tensor, bias: Tensor, graph: "CellGraph | None", vectors: Tens
 
 
 dense_linear, tiled_linear, fused_block = _DenseLinear.apply, _TiledLinear.apply, _FusedBlock.apply
+gated_messages = _GatedMessages.apply
