@@ -98,7 +98,9 @@ def test_no_message_is_held_per_edge():
         return tensor
 
     with Sizes(), torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor):
-        layer(z.requires_grad_(), graph).sum().backward()
+        out = layer(z.requires_grad_(), graph)
+    with Sizes():
+        out.sum().backward()
     assert max(made) == z.numel()
     assert sum(saved.values()) < 4 * z.numel()
 

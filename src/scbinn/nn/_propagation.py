@@ -1,6 +1,8 @@
+from typing import Any
+
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.autograd.function import once_differentiable
 
 from . import _kernels, _ops
 from ._graph import CellGraph
@@ -73,15 +75,35 @@ class MessagePropagation(nn.Module):
         if _kernels.applies(h) and _kernels.applies(weights):
             return _kernels.gated_messages(h, graph, weights)
         edges = torch.stack([graph.pattern.rows, graph.pattern.columns])
-        total = self.mean * h
-        # As many edges at a time as there are cells. Their messages are not kept, but made again for the gradient.
-        for part in edges[:, edges[0] != edges[1]].split(len(h), dim=1):
-            total = total + checkpoint(_summed_messages, h, part, weights, use_reentrant=False)
+        total = self.mean * h + _SummedMessages.apply(h, edges[:, edges[0] != edges[1]], weights)
         return self.own * h + total / graph.degree[:, None]
 
 
-def _summed_messages(h: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
-    (receivers, senders), (_, mean, receiver, sender) = edges, weights
-    h_i, h_j = h.index_select(0, receivers), h.index_select(0, senders)
-    messages = (mean + torch.tanh(receiver * h_i + sender * h_j)) * h_j
-    return messages.new_zeros(h.shape).index_add_(0, receivers, messages)
+def _message(h_i: Tensor, h_j: Tensor, weights: Tensor) -> Tensor:
+    _, mean, receiver, sender = weights
+    return (mean + torch.tanh(receiver * h_i + sender * h_j)) * h_j
+
+
+class _SummedMessages(torch.autograd.Function):
+    """Takes as many edges at a time as there are cells. Messages are not kept, but made again for the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(h, edges, weights)
+        total = h.new_zeros(h.shape, dtype=torch.result_type(h, weights))
+        for receivers, senders in edges.split(len(h), dim=1):
+            total.index_add_(0, receivers, _message(h[receivers], h[senders], weights))
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor]:
+        h, edges, weights = ctx.saved_tensors
+        of_h, of_weights = torch.zeros_like(h), torch.zeros_like(weights)
+        for receivers, senders in edges.split(len(h), dim=1):
+            inputs = [part.detach().requires_grad_() for part in (h[receivers], h[senders], weights)]
+            with torch.enable_grad():
+                of_receivers, of_senders, share = torch.autograd.grad(_message(*inputs), inputs, grad[receivers])
+            of_h.index_add_(0, receivers, of_receivers).index_add_(0, senders, of_senders)
+            of_weights += share
+        return of_h, None, of_weights
