@@ -1,6 +1,6 @@
 import matplotlib.pyplot as plt
 import pytest
-from helpers import prepare, tissue, train
+from helpers import cite_seq, prepare, prepare_cite, tissue, train
 
 plt.switch_backend("agg")
 
@@ -8,6 +8,11 @@ plt.switch_backend("agg")
 @pytest.fixture
 def adata():
     return prepare(tissue())
+
+
+@pytest.fixture
+def mdata():
+    return prepare_cite(cite_seq())
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from mudata import MuData
 from scipy import sparse
 
 import scbinn as sb
@@ -55,6 +56,43 @@ def prepare(adata, *, masks=None, **setup):
         adata, **{"labels_key": "label", "group_key": "patient", "graph_key": "spatial"} | setup
     )
     return adata
+
+
+ANTIBODIES = ["CD3_TotalSeqB", "HLA.DR", "CD45RA", "CD45RO", "IgG1_control_TotalSeqB", "Hashtag1"]
+BRANCHES = {name: sb.Encoder(cells={"lineage": name}) for name in ["T", "B"]}
+
+
+def cite_seq(n_donors=8, n_cells=20, seed=0):
+    """Donors with two lineages. The sick have the interferon genes up in T cells, and CD3 protein marks T cells."""
+    rng = np.random.default_rng(seed)
+    donor = np.repeat(np.arange(n_donors), n_cells)
+    is_t, is_sick = np.arange(len(donor)) % 2 == 0, donor % 2 == 1
+    obs = pd.DataFrame(
+        {
+            "donor": pd.Categorical([f"D{each}" for each in donor]),
+            "status": pd.Categorical(np.where(is_sick, "sick", "healthy")),
+            "lineage": pd.Categorical(np.where(is_t, "T", "B")),
+            "age": 30.0 + 20 * is_sick + donor,
+        },
+        index=[f"cell{i}" for i in range(len(donor))],
+    )
+    rna, protein = np.full((len(donor), len(GENES)), 2.0), np.full((len(donor), len(ANTIBODIES)), 20.0)
+    rna[is_t & is_sick, :5] *= 4
+    protein[is_t, 0] *= 5
+    rna, protein = (rng.poisson(rates).astype(np.float32) for rates in (rna, protein))
+    return MuData(
+        {
+            "rna": AnnData(sparse.csr_matrix(rna), obs, pd.DataFrame(index=GENES)),
+            "prot": AnnData(protein, obs[["donor"]].copy(), pd.DataFrame(index=ANTIBODIES)),
+        }
+    )
+
+
+def prepare_cite(mdata, *, within=("lineage", "donor"), **setup):
+    sb.pp.pathway_masks(mdata, small_ontology(), n_levels=2, key_added="reactome")
+    sb.pp.neighbors(mdata, n_neighbors=3, group_key=within)
+    sb.model.BINN.setup_mudata(mdata, **{"labels_key": "status", "sample_key": "donor", "graph_key": "knn"} | setup)
+    return mdata
 
 
 def train(adata, encoder=None, **options):

@@ -7,7 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     ("statement", "absent"),
     [
-        ("import scbinn as sb; sb.pp, sb.get, sb.pl, sb.io, sb.Encoder, sb.Ontology", {"torch", "scvi"}),
+        ("import scbinn as sb; sb.pp, sb.get, sb.pl, sb.io, sb.datasets, sb.Encoder, sb.Ontology", {"torch", "scvi"}),
         ("import scbinn.nn", {"anndata", "pandas", "scvi", "lightning", "torch_geometric"}),
     ],
 )

@@ -1,15 +1,16 @@
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self
 
 from scbinn._messages import check_choice, check_count
 
-Conv = Literal["gcn", "gat"] | None
+Conv = Literal["gcn", "gat", "mpnn"] | None
 Norm = Literal["batch", "layer"] | None
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A description of a network: a block per level of the pathway masks.
+    """A description of one branch of a network: a block per level of the pathway masks.
 
     `dataclasses.asdict` makes it ready for JSON, and `Encoder(**fields)` restores it.
 
@@ -18,9 +19,21 @@ class Encoder:
     mask_key
         The key that `pp.pathway_masks` wrote.
     conv
-        How a block mixes a cell with its neighbours: by graph convolution, by attention, or with `None` not at all.
+        How a block mixes a cell with its neighbours: by graph convolution, by attention, by a learned message for each
+        unit, or with `None` not at all.
     n_heads
         The number of attention heads. Each has its own copy of every unit.
+    mask
+        The "prior" itself, or a control: "shuffled" rewires it at random and keeps every degree, and "dense" permits
+        every edge. A control's units are not pathways, and are not named as such.
+    cells
+        The cells that this branch reads, as a value or a list of values by column of `obs`. By default all.
+    pool
+        How a sample's cells are summarised, if there is a `sample_key`: by learned "attention", by their "mean" or
+        "max", or by their mean and variance ("moments").
+    n_embedding
+        The width of what the branch hands to pooling and to the other branches. By default 32 under pooling, and else
+        the top level's.
     norm
         BatchNorm, LayerNorm or neither. LayerNorm, like attention, lets a unit depend on genes outside its pathway.
     activation
@@ -33,7 +46,7 @@ class Encoder:
 
     Examples
     --------
-    >>> Encoder(conv="gat", n_heads=3).norm is None
+    >>> Encoder(conv="gat", n_heads=3, cells={"lineage": ["CD4 T", "CD8 T"]}).norm is None
     True
     >>> Encoder.paper(conv="gcn").norm
     'batch'
@@ -43,6 +56,10 @@ class Encoder:
     _: KW_ONLY
     conv: Conv = "gcn"
     n_heads: int = 1
+    mask: Literal["prior", "shuffled", "dense"] = "prior"
+    cells: Mapping[str, Any] | None = field(default=None, hash=False)
+    pool: Literal["attention", "moments", "mean", "max"] = "attention"
+    n_embedding: int | None = None
     norm: Norm = None
     activation: Literal["tanh", "relu"] = "tanh"
     dropout: float = 0.3
@@ -51,26 +68,41 @@ class Encoder:
     def __post_init__(self) -> None:
         if not isinstance(self.mask_key, str):
             raise TypeError(f"mask_key must be the key that pp.pathway_masks wrote, not {self.mask_key!r}.")
-        check_choice("conv", self.conv, [None, "gcn", "gat"])
+        check_choice("conv", self.conv, [None, "gcn", "gat", "mpnn"])
+        check_choice("mask", self.mask, ["prior", "shuffled", "dense"])
+        check_choice("pool", self.pool, ["attention", "moments", "mean", "max"])
         check_choice("norm", self.norm, [None, "batch", "layer"])
         check_choice("activation", self.activation, ["tanh", "relu"])
         check_choice("init", self.init, ["pathway", "glorot"])
         check_count("n_heads", self.n_heads)
+        if self.n_embedding is not None:
+            check_count("n_embedding", self.n_embedding)
         if self.n_heads > 1 and self.conv != "gat":
             raise ValueError(f"n_heads={self.n_heads} needs conv='gat', not {self.conv!r}.")
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout={self.dropout!r} must be at least 0 and below 1.")
-        # NumPy's numbers, as a parameter grid yields them, are not JSON.
-        object.__setattr__(self, "n_heads", int(self.n_heads))
-        object.__setattr__(self, "dropout", float(self.dropout))
+        if self.cells is not None and not (
+            isinstance(self.cells, Mapping) and all(isinstance(key, str) for key in self.cells)
+        ):
+            raise TypeError(f"cells must map columns of obs to values, as in {{'lineage': 'T'}}, not {self.cells!r}.")
+        for name in ["n_heads", "n_embedding", "dropout", "cells"]:
+            object.__setattr__(self, name, _for_json(getattr(self, name)))
 
     @classmethod
-    def paper(
-        cls, mask_key: str = "reactome", *, conv: Conv, n_heads: int = 1, norm: Norm = "batch", dropout: float = 0.2
-    ) -> Self:
-        """Describe the original graph BINN block: masked weights, propagation, normalisation, ReLU and dropout.
+    def paper(cls, mask_key: str = "reactome", *, conv: Conv, n_heads: int = 1, **fields: Any) -> Self:
+        """Describe the original graph BINN block: masked weights, propagation, BatchNorm, ReLU and dropout.
 
         Its spatial GAT is `Encoder.paper(conv="gat", n_heads=3, norm="layer")`. The paper states no dropout rate
-        for the blocks.
+        for the blocks, and this has 0.2. Any other field can be given too.
         """
-        return cls(mask_key, conv=conv, n_heads=n_heads, norm=norm, activation="relu", dropout=dropout, init="glorot")
+        recipe: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
+        return cls(mask_key, conv=conv, n_heads=n_heads, **recipe | fields)
+
+
+def _for_json(value: Any) -> Any:
+    """Copy into plain Python. Parameter grids and `obs` yield NumPy's numbers and arrays."""
+    if isinstance(value, Mapping):
+        return {key: _for_json(each) for key, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_for_json(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
+    return value.item() if hasattr(value, "item") else value

@@ -23,6 +23,11 @@ def examples(values: Iterable[object], limit: int = 5) -> str:
     return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit)) or "none"
 
 
+def of(modality: str) -> str:
+    """Name a modality in a sentence, unless the data is an AnnData."""
+    return f" of {modality!r}" if modality else ""
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse an argument that is not one of its choices."""
     if value not in list(choices):

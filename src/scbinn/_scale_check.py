@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from scbinn._jit import empty
-from scbinn._messages import logger
+from scbinn._messages import logger, of
 from scbinn._value_kernels import tally
 
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
@@ -63,10 +63,10 @@ class ValueProfile:
             return "scaled values with negatives"
         return "large fractional values" if self.maximum > _MAX_FRACTION else "fractional values, such as logarithms"
 
-    def report_missing(self) -> None:
+    def report_missing(self, modality: str) -> None:
         """Say how many values are filled."""
         if self.missing:
-            logger.info(f"{self.missing:,} values are NaN, and are filled with the training means.")
+            logger.info(f"{self.missing:,} values{of(modality)} are NaN, and are filled with the training means.")
 
     def conflict(self, new: Self, *, normalized: bool, measured: float) -> str | None:
         """Say how new values are on another scale than these training values, if they are.
@@ -104,7 +104,7 @@ class Survey:
         self.whole, self.maximum = True, -np.inf
         self.column_sums: np.ndarray = np.zeros(1)
         self.n_observed: np.ndarray = np.zeros(1)
-        self.totals, self.magnitudes, self.libraries = np.concatenate([self._add(x) for x in chunks], axis=1)
+        self.totals, self.magnitudes, self.libraries = np.hstack([np.empty((3, 0)), *map(self._add, chunks)])
 
     def profile(self) -> ValueProfile:
         """Sum up the scale."""
@@ -130,7 +130,7 @@ class Survey:
         self.n_missing += int(by_column[1].sum())
         self.n_negative += int(negatives.sum())
         self.whole = self.whole and not fractions.any()
-        self.maximum = max(self.maximum, float(maxima.max()))
+        self.maximum = max(self.maximum, float(maxima.max(initial=-np.inf)))
         libraries = totals
         if self._could_be_logs():
             undone = np.expm1(x.data, out=empty(x.nnz, dtype=x.dtype))

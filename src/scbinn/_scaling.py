@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,56 +11,75 @@ from scbinn._jit import empty
 from scbinn._scale_check import Survey, ValueProfile
 from scbinn._value_kernels import log_normalize, moments, standardize
 
+Normalize = bool | Literal["clr"] | None
 _MAX_Z = 10.0
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Turns values into z-scores clipped at ±10, with NaN at the training mean.
+    """Turns one modality's values into z-scores clipped at ±10, with NaN at the training mean.
 
     Attributes
     ----------
     profile
         What the training values looked like.
-    counts
-        Each feature's mean share of a typical training cell's total, in counts. `None` if values are not normalised.
+    method
+        How counts are normalised before `log1p`: to the median "total", or by the cell's geometric mean ("clr").
+    typical
+        What stands in for a feature that a cell lacks: its usual part of the total, or its mean `log1p`.
     mean, scale
         Each feature's mean and inverse standard deviation. A constant feature has scale 0, and so has no effect.
     """
 
     profile: ValueProfile
-    counts: np.ndarray | None
+    method: Literal["total", "clr"] | None
+    typical: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, chunks: Callable[[], Iterable[sparse.csr_array]], *, normalize: bool | None = None) -> Self:
-        """Learn from two passes over the training rows. By default they are log-normalised if they are raw counts."""
-        survey, counts = Survey(chunks()), None
-        profile = survey.profile()
+    def fit(
+        cls, chunks: Callable[[], Iterable[sparse.csr_array]], *, normalize: Normalize = None, antibodies: bool = False
+    ) -> Self:
+        """Learn from a few passes over the training rows. By default they are normalised if they are raw counts."""
+        survey = Survey(chunks())
+        profile, n_features = survey.profile(), len(survey.column_sums)
+        method: Literal["total", "clr"] | None = None
+        typical, nothing = np.zeros(n_features), np.zeros(n_features, dtype=bool)
         if profile.are_counts if normalize is None else normalize:
             if profile.negative > 0 or not profile.n_values:
-                raise ValueError("normalize=True needs counts, but the values are negative or all zero. Drop it.")
-            counts = survey.column_sums / np.maximum(survey.n_observed, 1)
-            counts *= np.median(survey.totals) / counts.sum()
+                raise ValueError(f"{normalize=} needs counts, but the values are negative or all zero. Drop it.")
+            method = "clr" if normalize == "clr" or (antibodies and normalize is None) else "total"
 
-        n_features = len(survey.column_sums)
-        n, mean, squares = np.zeros((3, n_features))
-        for x in chunks():
-            data = _prepared(x, counts, np.zeros(n_features, dtype=bool))
-            n_here, mean_here, squares_here = moments(x.indices, data, *x.shape)
-            share = n_here / np.maximum(n + n_here, 1)
-            squares += squares_here + (mean_here - mean) ** 2 * n * share
-            mean += (mean_here - mean) * share
-            n += n_here
-        deviation = np.sqrt(squares / np.maximum(n, 1))
+        def measured() -> Iterable[sparse.csr_array]:
+            return (x[np.diff(x.indptr) > 0] for x in chunks()) if method == "clr" else chunks()
+
+        if method == "clr":
+            typical = _mean_and_deviation(measured(), lambda x: np.log1p(x.data), n_features)[0]
+        elif method == "total":
+            typical = survey.column_sums / np.maximum(survey.n_observed, 1)
+            typical *= np.median(survey.totals) / typical.sum()
+        mean, deviation = _mean_and_deviation(measured(), lambda x: _logs(x, method, typical, nothing), n_features)
         varies = deviation > 1e-10 * np.abs(mean)
-        return cls(profile, counts, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
+        return cls(profile, method, typical, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
+
+    @property
+    def steps(self) -> str:
+        """Say what is done to the values."""
+        return {
+            None: "standardised",
+            "total": f"normalised to {self.typical.sum():,.0f} per cell, log-transformed and standardised",
+            "clr": "turned into centred log-ratios and standardised",
+        }[self.method]
 
     def measured_share(self, absent: np.ndarray) -> float:
         """Estimate how much of a cell's total the features that are not `absent` hold, if values are logarithms."""
         sizes = np.expm1(np.clip(self.mean, 1e-6, 50))
         return float(sizes[~absent].sum() / sizes.sum())
+
+    def was_measured(self, x: sparse.csr_array) -> np.ndarray:
+        """Tell which rows are measurements. No stained cell lacks all counts: zeros pad those without the panel."""
+        return np.diff(x.indptr) > (0 if self.method == "clr" else -1)
 
     def offset(self, absent: np.ndarray) -> np.ndarray:
         """Return what a zero becomes in each column. The `absent` ones were not measured, and are at their mean."""
@@ -68,15 +87,32 @@ class Scaler:
 
     def transform(self, x: sparse.csr_array, absent: np.ndarray) -> sparse.csr_array:
         """Return the z-scores less the `offset`, which leaves zeros where `x` has them."""
-        z, data = empty(x.nnz), _prepared(x, self.counts, absent)
+        z, data = empty(x.nnz), _logs(x, self.method, self.typical, absent)
         standardize(x.indices, data, self.mean, self.scale, _MAX_Z, self.offset(absent), z)
         return sparse.csr_array((z, x.indices, x.indptr), shape=x.shape)
 
 
-def _prepared(x: sparse.csr_array, counts: np.ndarray | None, absent: np.ndarray) -> np.ndarray:
-    """Return the stored values, log-normalised if there are `counts` to go by."""
-    if counts is None:
+def _logs(x: sparse.csr_array, method: str | None, typical: np.ndarray, absent: np.ndarray) -> np.ndarray:
+    """Return the stored values, normalised and logarithmised if there is a `method`."""
+    if method is None:
         return x.data
+    if method == "clr":
+        rows, logs = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr)), np.log1p(x.data, dtype=np.float64)
+        totals = np.bincount(rows, np.where(np.isnan(logs), typical[x.indices], logs)) + typical[absent].sum()
+        return np.log1p(x.data * np.exp(-totals / x.shape[1])[rows])
     logs = empty(x.nnz, dtype=np.float64)
-    log_normalize(x.indptr, x.indices, x.data, counts, counts[~absent].sum(), logs)
+    log_normalize(x.indptr, x.indices, x.data, typical, typical[~absent].sum(), logs)
     return logs
+
+
+def _mean_and_deviation(
+    chunks: Iterable[sparse.csr_array], prepare: Callable[[sparse.csr_array], np.ndarray], n_features: int
+) -> tuple[np.ndarray, np.ndarray]:
+    n, mean, squares = np.zeros((3, n_features))
+    for x in chunks:
+        n_here, mean_here, squares_here = moments(x.indices, prepare(x), *x.shape)
+        share = n_here / np.maximum(n + n_here, 1)
+        squares += squares_here + (mean_here - mean) ** 2 * n * share
+        mean += (mean_here - mean) * share
+        n += n_here
+    return mean, np.sqrt(squares / np.maximum(n, 1))

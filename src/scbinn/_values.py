@@ -7,8 +7,8 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from scbinn._data import lookup
 from scbinn._jit import empty
-from scbinn._slots import lookup
 from scbinn._value_kernels import pick_columns
 
 _CHUNK_ELEMENTS = 2**24
@@ -18,19 +18,23 @@ _CHUNK_VALUES = 2**21
 class Values:
     """X or a layer, dense, sparse or on disk. Iterating yields CSR copies of a few rows, and refuses infinities.
 
-    `positions` picks and orders the columns. Those at -1 are `absent`, and stay empty.
+    `positions` picks and orders the columns. Those at -1 are `absent`, and stay empty. For a modality, `cells` says
+    which of the MuData's cells each row is.
     """
 
-    def __init__(self, adata: AnnData, layer: str | None, positions: np.ndarray | None = None) -> None:
-        matrix: Any = adata.X if layer is None else lookup(adata, "layers", layer, "layer")
+    def __init__(
+        self, adata: AnnData, layer: str | None, positions: np.ndarray | None = None, cells: np.ndarray | None = None
+    ) -> None:
+        matrix: Any = adata.X if layer is None else lookup(adata, "layers", layer, "layer")[0]
         self._where = "X" if layer is None else f"layers[{layer!r}]"
+        self.cells = np.arange(adata.n_obs) if cells is None else cells
         if matrix is None:
             raise ValueError("The data has no X. Name the layer that holds the values with layer=.")
         if matrix.dtype.kind not in "biuf":
             raise TypeError(f"{self._where} holds {matrix.dtype} values, not numbers. Use .astype('float32').")
         if hasattr(matrix, "format") and matrix.format != "csr":
             matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
-        self._matrix, self._cells, self._features = matrix, adata.obs_names, adata.var_names
+        self._matrix, self._names, self._features = matrix, adata.obs_names, adata.var_names
         self._positions = np.arange(adata.n_vars) if positions is None else positions
         self.absent = self._positions < 0
         self.shape = adata.n_obs, len(self._positions)
@@ -47,16 +51,18 @@ class Values:
             data = data.astype(np.result_type(data.dtype, np.float32), copy=False)
             out = np.empty(len(starts), np.int32), empty(len(data), dtype=np.int32), empty(len(data), dtype=data.dtype)
             if (entry := pick_columns(starts, columns, data, places, out)) >= 0:
-                cell, feature = self._cells[start + (starts <= entry).sum() - 1], self._features[columns[entry]]
+                cell, feature = self._names[start + (starts <= entry).sum() - 1], self._features[columns[entry]]
                 raise ValueError(
                     f"{self._where} is infinite for cell {cell!r} and feature {feature!r}, as after a logarithm of "
                     "zero. Use log1p, or set such values to NaN to have them filled."
                 )
             yield sparse.csr_array(out[::-1], shape=(len(starts) - 1, self.shape[1]))
 
-    def rows(self, chosen: np.ndarray) -> Iterator[sparse.csr_array]:
-        """Iterate over the rows that a boolean mask picks."""
-        start = 0
+    def among(self, chosen: np.ndarray) -> Iterator[sparse.csr_array]:
+        """Iterate over the rows of the cells that a boolean mask picks. With none, there is one empty run."""
+        start, chosen = 0, chosen[self.cells]
+        if not chosen.any():
+            yield sparse.csr_array((0, self.shape[1]), dtype=np.float32)
         for chunk in self:
             here = chosen[start : start + chunk.shape[0]]
             start += chunk.shape[0]

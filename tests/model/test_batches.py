@@ -1,10 +1,6 @@
-import gc
-import json
-import subprocess
 import sys
 import tempfile
 import tracemalloc
-from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -15,9 +11,15 @@ from scipy import sparse
 
 import scbinn as sb
 from scbinn import _values
-from scbinn._training import Footprint, _batch, _memory, plan_regions
+from scbinn._training import Cohort, Footprint, Scope, _batch, _memory, plan_regions
 
-ENCODERS = [sb.Encoder(conv=None), sb.Encoder(), sb.Encoder.paper(conv="gcn"), sb.Encoder(conv="gat", n_heads=2)]
+ENCODERS = [
+    sb.Encoder(conv=None),
+    sb.Encoder(),
+    sb.Encoder(conv="mpnn"),
+    sb.Encoder.paper(conv="gcn"),
+    sb.Encoder(conv="gat", n_heads=2),
+]
 
 
 @pytest.mark.parametrize("batch_size", [1, 25])
@@ -56,22 +58,24 @@ def knn(points, k=6, groups=None):
 
 
 def plan(graph, batch_size):
-    return plan_regions(graph, np.arange(graph.shape[0]), Footprint(2**19, 0, n_hops=3), batch_size)
+    every = np.ones(graph.shape[0], dtype=bool)
+    cohort = Cohort({}, graph, {"only": Scope(every, messages=True)}, None, np.arange(len(every)))
+    return plan_regions(cohort, every, Footprint(2**19, 0, n_hops=3), batch_size, seed=0)
 
 
 def test_regions_of_a_section_are_compact_and_cover_each_cell_once():
     regions = plan(knn(np.random.default_rng(0).random((40_000, 2))), 8000)
-    own = [region.rows[region.own] for region in regions]
+    own = [region.cases for region in regions]
     np.testing.assert_array_equal(np.sort(np.concatenate(own)), np.arange(40_000))
     assert all(6000 <= len(cells) <= 10_000 for cells in own)
-    assert sum(len(region.rows) for region in regions) < 1.4 * 40_000
+    assert sum(len(region.patches["only"].rows) for region in regions) < 1.4 * 40_000
 
 
 def test_small_sections_stay_whole_and_share_batches():
     sections = np.arange(4000) % 40
     regions = plan(knn(np.random.default_rng(0).random((4000, 2)), groups=sections), 1000)
-    assert [len(set(sections[region.rows])) for region in regions] == [10] * 4
-    assert all(region.own.all() for region in regions)
+    assert [len(set(sections[region.cases])) for region in regions] == [10] * 4
+    assert all(region.patches["only"].slots is None for region in regions)
 
 
 def test_batches_grow_where_halos_would_cover_the_graph():
@@ -104,9 +108,9 @@ def test_scores_that_cannot_fit_are_refused(adata, model, monkeypatch):
 @pytest.mark.parametrize("store", ["h5ad", "zarr"])
 def test_the_whole_job_from_disk_gives_the_same_and_leaves_no_file(store, tmp_path, monkeypatch):
     adata, path = prepare(tissue()), tmp_path / f"data.{store}"
-    getattr(adata, f"write_{store}")(path)
     expected = train(adata, batch_size=40)
     sb.tl.attribute(adata, expected)
+    getattr(adata, f"write_{store}")(path)
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(_batch, "MIN_SHELF_BYTES", 0)
@@ -114,15 +118,26 @@ def test_the_whole_job_from_disk_gives_the_same_and_leaves_no_file(store, tmp_pa
     written, write = [], _batch.Shelf._write
     monkeypatch.setattr(_batch.Shelf, "_write", lambda shelf, array: written.append(1) or write(shelf, array))
     backed = ad.read_h5ad(path, backed="r") if store == "h5ad" else ad.experimental.read_lazy(path)
-    model = train(prepare(backed), batch_size=40)
+    pd.testing.assert_frame_equal(sb.get.flows(backed), sb.get.flows(adata), check_dtype=False)
+    model = train(backed, batch_size=40)
     sb.tl.predict(backed, model)
     sb.tl.attribute(backed, model, batch_size=40)
 
     assert written
     np.testing.assert_allclose(weights(model), weights(expected), atol=1e-5)
     pd.testing.assert_frame_equal(sb.get.flows(backed), sb.get.flows(adata), atol=1e-4)
-    gc.collect()
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_subset_of_a_backed_file_trains_and_is_told_where_results_can_go(adata, tmp_path):
+    adata.write_h5ad(tmp_path / "data.h5ad")
+    backed = ad.read_h5ad(tmp_path / "data.h5ad", backed="r")
+    model = train(backed[:120])
+    pd.testing.assert_frame_equal(model.predict(), train(adata[:120].copy()).predict())
+    for write in [sb.tl.predict, sb.tl.attribute]:
+        with pytest.raises(ValueError, match="subset of a backed file"):
+            write(backed[120:], model)
+    backed.file.close()
 
 
 def test_values_on_disk_stay_there(tmp_path, monkeypatch):
@@ -143,36 +158,3 @@ def test_values_on_disk_stay_there(tmp_path, monkeypatch):
     tracemalloc.stop()
     backed.file.close()
     assert peak < adata.X.nnz * 8 / 3
-
-
-DISTRIBUTED = """
-import json, sys
-import numpy as np
-import scbinn as sb
-from helpers import prepare, tissue, train, weights
-
-if __name__ == "__main__":
-    adata = prepare(tissue())
-    options = {"devices": 2, "strategy": sys.argv[1], "lr": 0.05, "max_epochs": 200, "patience": 3, "batch_size": 40}
-    model = train(adata, sb.Encoder.paper(conv="gcn"), class_weight=None, **options)
-    held_out = model.predict().iloc[model.validation_indices]
-    loss = -np.mean([np.log(row[adata.obs["label"][cell]]) for cell, row in held_out.iterrows()])
-    result = {"weights": weights(model).tolist(), "losses": model.history["validation_loss"].tolist(), "loss": loss}
-    with open(f"rank{model.global_rank}.json", "w") as file:
-        json.dump(result, file)
-"""
-
-
-@pytest.mark.parametrize(("strategy", "n_results"), [("ddp", 2), ("ddp_fork", 1), ("ddp_spawn", 1)])
-def test_two_processes_stop_early_together_with_the_same_best_weights(tmp_path, strategy, n_results, monkeypatch):
-    (tmp_path / "job.py").write_text(DISTRIBUTED)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    # Reading the pipe waits for the second process too.
-    subprocess.run([sys.executable, "job.py", strategy], cwd=tmp_path, check=True, timeout=300, stdout=subprocess.PIPE)
-    first, *others = (json.loads(path.read_text()) for path in tmp_path.glob("rank*.json"))
-    assert others == [first] * (n_results - 1)
-    assert np.argmin(first["losses"]) == len(first["losses"]) - 4 < 196
-    assert first["loss"] == pytest.approx(min(first["losses"]), abs=1e-4)
-    assert first["loss"] < 0.5

@@ -34,7 +34,7 @@ def test_labels_of_any_type_give_the_same_classes(adata, convert, classes):
     np.testing.assert_array_equal(model.predict(), expected)
     sb.tl.predict(adata, model)
     sb.tl.attribute(adata, model, target=classes[1])
-    assert adata.uns["binn_attribution"]["params"]["cells"] == "labelled"
+    assert adata.uns["binn_attribution"]["params"]["cases"] == "labelled cells"
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,9 @@ def test_labels_of_any_type_give_the_same_classes(adata, convert, classes):
     [
         ("tumor", "has 1 class"),
         (None, "has 0 class"),
-        (np.linspace(0, 1, 160), "regression"),
-        (np.arange(160), "does not hold classes"),
+        (np.arange(160) % 60, r"astype\(float\) on the column for regression"),
+        ([f"id{row}" for row in range(160)], "does not hold classes"),
+        (np.r_[np.inf, np.linspace(0, 1, 159)], "must hold finite numbers, and has 'inf'"),
     ],
 )
 def test_labels_that_are_not_classes_are_refused(labels, message):

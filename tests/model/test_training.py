@@ -116,7 +116,7 @@ def test_early_stopping_restores_the_best_weights(adata, encoder):
 def test_batchnorm_holds_the_training_cells_statistics_under_the_final_weights(adata, conv, batch_size):
     model = train(adata, sb.Encoder.paper(conv=conv), batch_size=batch_size)
     seen = []
-    for block in model.module.encoder.blocks:
+    for block in model.module.encoder("reactome").blocks:
         block.norm.register_forward_pre_hook(lambda norm, inputs: seen.append((norm, inputs[0])))
     with sb.nn.plain_torch():
         model.predict(adata[model.train_indices])
@@ -210,7 +210,6 @@ def test_an_encoder_survives_json(encoder):
         (lambda _: sb.model.BINN(tissue()), "setup_anndata"),
         (lambda adata: sb.model.BINN(adata).predict(), "not trained"),
         (lambda adata: sb.model.BINN(adata, sb.Encoder("go_bp")), "no pathway masks under 'go_bp'"),
-        (lambda adata: sb.model.BINN(adata, {"a": sb.Encoder(), "b": sb.Encoder()}), "one encoder"),
         (lambda _: sb.model.BINN(prepare(tissue(), graph_key=None), sb.Encoder()), "needs a graph"),
         (lambda _: sb.Encoder(conv="GCN"), "conv='GCN' is not one of"),
         (lambda _: sb.Encoder(n_heads=2), "needs conv='gat'"),

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import GENES, features, small_ontology
-from mudata import MuData
 
 import scbinn as sb
 
@@ -52,12 +51,6 @@ def test_refusals_change_nothing(options, message):
     with pytest.raises((ValueError, KeyError), match=message):
         sb.pp.pathway_masks(adata, **options)
     assert (list(adata.uns), list(adata.varm), list(adata.var)) == (["mine"], [], [])
-
-
-@pytest.mark.filterwarnings("ignore:::mudata")
-def test_mudata_is_told_what_to_pass():
-    with pytest.raises(TypeError, match="one modality"):
-        sb.pp.pathway_masks(MuData({"rna": features(GENES)}))
 
 
 def test_masks_of_renamed_features_are_refused_unless_the_genes_are_the_same(adata):

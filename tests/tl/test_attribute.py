@@ -14,6 +14,7 @@ ENCODERS = [
     sb.Encoder(conv=None),
     sb.Encoder(),
     sb.Encoder(conv="gat", n_heads=2),
+    sb.Encoder(conv="mpnn"),
     sb.Encoder.paper(conv=None),
     sb.Encoder.paper(conv="gcn"),
     sb.Encoder.paper(conv="gat", n_heads=3, norm="layer"),
@@ -58,9 +59,9 @@ class WholeGraph(nn.Module):
     def __init__(self, model, adata, encoder, selected):
         super().__init__()
         masks = [torch.tensor(mask.toarray()).float() for mask in sb.get.masks(adata[:, model.get_var_names()])]
-        self.blocks = dense_blocks(model.module.encoder, masks, encoder.conv)
+        self.blocks = dense_blocks(model.module.encoder("reactome"), masks, encoder.conv)
         self.levels = nn.ModuleList(nn.Identity() for _ in masks)
-        self.head, self.selected = model.module.head, torch.tensor(selected).float()
+        self.head, self.selected = model.module.heads[0], torch.tensor(selected).float()
         self.edges = torch.tensor(np.stack(adata.obsp["spatial_connectivities"].nonzero()[::-1])).long()
 
     def forward(self, examples):
@@ -126,7 +127,7 @@ def test_without_labels_the_predicted_cells_are_explained(adata, model):
     del adata.obs["label"]
     sb.tl.attribute(adata, model)
     params = adata.uns["binn_attribution"]["params"]
-    assert (params["cells"], params["n_cells"]) == ("predicted", (model.predict(adata)["tumor"] > 0.5).sum())
+    assert (params["cases"], params["n_cases"]) == ("predicted cells", (model.predict(adata)["tumor"] > 0.5).sum())
 
 
 def test_a_filled_gene_gets_no_credit(adata, model):

@@ -1,15 +1,17 @@
 """Ontologies, gene names and layering. Tables only."""
 
+from ._antibodies import looks_like_antibodies, resolve_antibodies
 from ._bundle import BUNDLED, bundled_ontology
 from ._genes import gene_table, guess_organism, unversioned
 from ._hierarchy import Hierarchy, boolean_matrix
 from ._layering import LAYERINGS, build_hierarchy
-from ._matching import Matching, match_features
+from ._matching import NOT_INPUTS, Matching, match_features
 from ._ontology import Ontology
 
 __all__ = [
     "BUNDLED",
     "LAYERINGS",
+    "NOT_INPUTS",
     "Hierarchy",
     "Matching",
     "Ontology",
@@ -18,6 +20,8 @@ __all__ = [
     "bundled_ontology",
     "gene_table",
     "guess_organism",
+    "looks_like_antibodies",
     "match_features",
+    "resolve_antibodies",
     "unversioned",
 ]

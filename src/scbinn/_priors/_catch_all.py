@@ -9,13 +9,13 @@ from scipy import sparse
 from ._hierarchy import Hierarchy, boolean_matrix
 
 
-def add_catch_all(hierarchy: Hierarchy, labels: Sequence[str]) -> Hierarchy:
-    """Route the features without an edge through "Unannotated" units, in alphabetical runs.
+def add_catch_all(hierarchy: Hierarchy, labels: Sequence[str], wanted: np.ndarray) -> Hierarchy:
+    """Route the `wanted` features without an edge through "Unannotated" units, in alphabetical runs.
 
     A run has about as many inputs as the level's average pathway. One unit for all would be a bottleneck,
     and would top every ranking by its size alone.
     """
-    unplaced = np.flatnonzero(hierarchy.masks[0].sum(axis=0) == 0)
+    unplaced = np.flatnonzero(wanted & (hierarchy.masks[0].sum(axis=0) == 0))
     if not len(unplaced):
         return hierarchy
     inputs = np.array(sorted(unplaced.tolist(), key=lambda feature: labels[feature].upper()))

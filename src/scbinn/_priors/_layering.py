@@ -8,7 +8,7 @@ import pandas as pd
 
 from ._catch_all import add_catch_all
 from ._hierarchy import Hierarchy, boolean_matrix
-from ._matching import Matching
+from ._matching import NOT_INPUTS, Matching
 from ._ontology import Ontology
 
 # From the genes up, each level maps a unit to its inputs: genes at the first level, units above it.
@@ -105,7 +105,8 @@ def build_hierarchy(
         columns=["id", "name", "level", "annotated"],
     )
     hierarchy = Hierarchy(terms, masks).pruned()
-    return add_catch_all(hierarchy, labels) if layering == "complete" else hierarchy
+    wanted = np.array([found.status not in NOT_INPUTS for found in matching.resolved])
+    return add_catch_all(hierarchy, labels, wanted) if layering == "complete" else hierarchy
 
 
 def _name(ontology: Ontology, unit: str) -> str:

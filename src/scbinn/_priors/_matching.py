@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import pandas as pd
 
+from ._antibodies import antibody_organism, resolve_antibodies
 from ._genes import GeneTable, Resolved, gene_table, guess_organism, orthologs, unversioned
 from ._ontology import Ontology
+
+NOT_INPUTS = ("control", "hashtag")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,17 @@ class Matching:
     organism: str
     resolved: list[Resolved]
     features_of: dict[str, set[int]]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Put several modalities' features one after another."""
+        resolved: list[Resolved] = []
+        features_of: defaultdict[str, set[int]] = defaultdict(set)
+        for part in parts:
+            for gene, features in part.features_of.items():
+                features_of[gene].update(len(resolved) + feature for feature in features)
+            resolved += part.resolved
+        return cls(parts[0].organism, resolved, dict(features_of))
 
     @property
     def n_matched(self) -> int:
@@ -30,8 +45,13 @@ def match_features(
     *,
     organism: str | None = None,
     synonyms: Mapping[str, str | Sequence[str]] | None = None,
+    antibodies: bool = False,
+    likely: str | None = None,
 ) -> Matching:
-    """Bring feature names and the ontology's genes to current symbols, and pair them up."""
+    """Bring feature names and the ontology's genes to current symbols, and pair them up.
+
+    Antibody names seldom give their organism away, and are then taken to be of the `likely` one.
+    """
     annotated = ontology.annotations["gene"].unique().tolist()
     home = guess_organism(annotated)
     # Yeast's CDC3 and CDC10 are both aliases of one human gene: foreign names must not go through the human table.
@@ -39,10 +59,10 @@ def match_features(
         organism = home = "other"
         table = home_table = GeneTable(pd.DataFrame({"symbol": annotated}))
     else:
-        organism = organism or guess_organism(names)
+        organism = organism or (likely or antibody_organism(names) or "human" if antibodies else guess_organism(names))
         table, home_table = gene_table(organism), gene_table(home)
 
-    resolved = table.resolve(names)
+    resolved = resolve_antibodies(names, organism) if antibodies and organism != "other" else table.resolve(names)
     if organism != home:
         resolved = [_project(found, orthologs(organism, home)) for found in resolved]
     for position, name in enumerate(names):
@@ -51,7 +71,7 @@ def match_features(
 
     positions = defaultdict(set)
     for position, (name, found) in enumerate(zip(names, resolved, strict=True)):
-        for key in _keys(name, found):
+        for key in found.genes if antibodies else _keys(name, found):
             positions[key].add(position)
     features_of = {
         gene: set().union(*(positions[key] for key in _keys(gene, found)))
@@ -71,7 +91,7 @@ def _project(found: Resolved, pairs: Mapping[str, tuple[str, ...]]) -> Resolved:
     genes = tuple(sorted({ortholog for gene in found.genes for ortholog in pairs.get(gene, ())}))
     if genes:
         return Resolved(genes, "projected")
-    return Resolved((), "ambiguous" if found.status == "ambiguous" else "no ortholog")
+    return Resolved((), found.status if found.status in {"ambiguous", *NOT_INPUTS} else "no ortholog")
 
 
 def _synonym(genes: str | Sequence[str], table: GeneTable) -> Resolved:

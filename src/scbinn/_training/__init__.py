@@ -1,10 +1,13 @@
 """Splits, batches and the training loop. Arrays and tensors only."""
 
-from ._batch import MIN_SHELF_BYTES, Batch, Batches
+from ._batch import MIN_SHELF_BYTES, Batch, Batches, Part
+from ._cohort import Cohort, Outcome, Scope, Task
+from ._design import Branch, Design
 from ._fit import Fitted, fit
 from ._memory import Footprint, available_bytes, too_large
 from ._network import Network
 from ._options import FitOptions
+from ._reference import ClassMeans
 from ._regions import plan_regions
 from ._seed import seeded
 from ._shelf import Shelf
@@ -14,11 +17,19 @@ __all__ = [
     "MIN_SHELF_BYTES",
     "Batch",
     "Batches",
+    "Branch",
+    "ClassMeans",
+    "Cohort",
+    "Design",
     "FitOptions",
     "Fitted",
     "Footprint",
     "Network",
+    "Outcome",
+    "Part",
+    "Scope",
     "Shelf",
+    "Task",
     "available_bytes",
     "fit",
     "plan_regions",

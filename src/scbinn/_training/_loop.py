@@ -2,27 +2,31 @@
 
 import logging
 import signal
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import pandas as pd
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from scbinn._messages import logger
 
 from ._plan import TrainingPlan
+from ._shelf import ScratchFile
 
 
 def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
     """Train the plan's network in place. Returns the history, the epoch of its weights, and this process's rank."""
     options = plan.options
-    with _quiet(), tempfile.TemporaryDirectory(prefix="scbinn-") as folder:
+    if options.num_nodes > 1:
+        logger.info(
+            f"Waiting for {options.num_nodes} machines to meet, by SLURM or MASTER_ADDR, MASTER_PORT and NODE_RANK."
+        )
+    with _quiet():
         alone = options.n_processes == 1
         trainer = Trainer(
             accelerator="cuda" if options.on_gpu else "cpu",
@@ -32,13 +36,13 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
             # A lone process must not take itself for a part of the SLURM job around it.
             plugins=[LightningEnvironment()] if alone else None,
             max_epochs=options.max_epochs,
-            default_root_dir=folder,
             barebones=True,
         )
-        plan.outcome_file = None if alone else Path(folder) / "outcome.pt"
+        plan.outcome_file = None if alone else ScratchFile()
         interrupted = _run(trainer, plan)
         if not plan.history and plan.outcome_file is not None and not interrupted:
-            plan.history, plan.best = torch.load(plan.outcome_file, weights_only=True)
+            plan.outcome_file.file.seek(0)
+            plan.history, plan.best = torch.load(plan.outcome_file.file, weights_only=True)
 
     if plan.best is None:
         raise KeyboardInterrupt("Training was interrupted before this process had any weights to keep.")
@@ -54,6 +58,8 @@ def _run(trainer: Trainer, plan: TrainingPlan) -> bool:
     handler = signal.getsignal(signal.SIGINT)
     try:
         trainer.fit(plan)
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's own would pass for success.
     except SystemExit as exit_request:
         if not isinstance(exit_request.__context__, KeyboardInterrupt):
             raise

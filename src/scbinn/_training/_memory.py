@@ -1,18 +1,22 @@
 """How much memory a batch needs, and refusing work that would not fit."""
 
-from collections.abc import Sequence
+import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NoReturn, Self
 
 import psutil
-from scipy import sparse
+
+from ._cohort import Cohort
+from ._design import Design
 
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
 _BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
 _BATCH_BYTES = 2**29
 _MIN_BATCH, _MAX_BATCH = 2**10, 2**15
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, then v1
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,16 @@ class Footprint:
     n_hops: int
 
     @classmethod
-    def of(cls, masks: Sequence[sparse.csr_array], n_heads: int, values_per_cell: float, *, copies: int = 1) -> Self:
-        """Estimate from the network's shape. `copies` is for work that holds several passes at once."""
-        n_units = n_heads * sum(mask.shape[0] for mask in masks)
-        return cls(4 * _ACTIVATION_COPIES * copies * n_units, _BYTES_PER_VALUE * values_per_cell, len(masks))
+    def of(cls, design: Design, cohort: Cohort, *, copies: int = 1) -> Self:
+        """Estimate for the average cell. `copies` is for work that holds several passes at once."""
+        shares = {name: scope.cells.sum() / cohort.is_read.sum() for name, scope in cohort.scopes.items()}
+        branches = design.branches
+        n_units = sum(
+            shares[name] * each.encoder.n_heads * len(each.hierarchy.terms) for name, each in branches.items()
+        )
+        n_values = sum(values.n_stored for values in cohort.values.values()) / len(cohort.order)
+        n_hops = max(each.hierarchy.n_levels if each.encoder.conv else 0 for each in branches.values())
+        return cls(int(4 * _ACTIVATION_COPIES * copies * n_units), _BYTES_PER_VALUE * n_values, n_hops)
 
     def batch_size(self, n_cells: int) -> int:
         """Choose a size from the network alone, so that a seed means the same on any machine."""
@@ -38,11 +48,12 @@ class Footprint:
         """Tell whether a batch of so many rows fits in the free memory."""
         return n_rows * (self.activations + self.inputs) <= available_bytes()
 
-    def refuse(self, n_rows: int, fitting_size: int | None) -> NoReturn:
+    def refuse(self, n_rows: int, fitting_size: int | None, *, pooled: bool) -> NoReturn:
         """Refuse a batch of so many rows."""
         remedy = f"batch_size={fitting_size} would fit."
         if fitting_size is None:
             remedy = "No batch_size would fit. Use fewer neighbours, levels or heads."
+            remedy += " A batch holds whole samples, so fewer cells a sample would help too." if pooled else ""
         raise too_large(
             f"A batch of {n_rows:,} cells, halo included,", n_rows * (self.activations + self.inputs), remedy
         )
@@ -56,8 +67,19 @@ def too_large(what: str, n_bytes: float, remedy: str) -> MemoryError:
 
 
 def available_bytes() -> int:
-    """Return the free memory, or what is left of a container's limit if that is less."""
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
-    return free
+    """Return the free memory, or what is left of a container's or a cluster job's limit if that is less."""
+    return int(min(psutil.virtual_memory().available, _cgroup_limit() - psutil.Process().memory_info().rss))
+
+
+@cache
+def _cgroup_limit() -> float:
+    limits = [math.inf]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            for folder in [Path(group), *Path(group).parents] if controller in _LIMIT_FILES else []:
+                with suppress(OSError, ValueError):
+                    limits.append(
+                        int(Path(f"/sys/fs/cgroup/{controller}{folder}", _LIMIT_FILES[controller]).read_text())
+                    )
+    return min(limits)

@@ -1,73 +1,119 @@
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping
 
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
-from scbinn._encoder import Encoder
-from scbinn.nn import PathwayEncoder
+from scbinn.nn import Ensemble, PathwayEncoder
 
 from ._batch import Batch, Batches, sparse_tensor
+from ._design import Branch, Design
 
 FEW_BATCHES = 4
+_BLOCK_FIELDS = ["conv", "n_heads", "norm", "activation", "dropout", "init"]
 
 
-class Network(nn.Module):
-    """A pathway encoder, and a dense layer from its top level to the classes' logits."""
+class Network(Ensemble):
+    """A design's ensemble, which takes batches. Its outputs are stretched by `spread` and moved by `centre`."""
 
-    def __init__(self, masks: Sequence[sparse.csr_array], encoder: Encoder, n_classes: int) -> None:
-        super().__init__()
-        options = {name: value for name, value in asdict(encoder).items() if name != "mask_key"}
-        self.encoder = PathwayEncoder([sparse_tensor(mask) for mask in masks], **options)
-        self.head = nn.Linear(self.encoder.out_features, n_classes)
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, design: Design, n_outputs: int) -> None:
+        encoders = {name: branch.encoder for name, branch in design.branches.items()}
+        super().__init__(
+            {name: _pathway_encoder(branch) for name, branch in design.branches.items()},
+            n_outputs,
+            pool={name: encoder.pool for name, encoder in encoders.items()} if design.pooled else None,
+            n_embedding={name: encoder.n_embedding for name, encoder in encoders.items()},
+            n_hidden=design.n_hidden,
+            dropout=design.fusion_dropout,
+        )
+        self.n_outputs = n_outputs
+        self.register_buffer("centre", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("spread", torch.ones((), dtype=torch.float64))
 
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return self.head.weight.device
+        return self.centre.device
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Return (cells x classes) logits."""
-        return self.head(self.encoder(batch.x, batch.graph))
+    def forward(self, batch: Batch) -> Tensor:  # type: ignore[override]
+        """Return (cases x outputs), before `spread` and `centre`."""
+        encoded = {}
+        for name, part in batch.parts.items():
+            encoder = self.encoder(name)
+            if len(part.rows) == 1 and encoder.training:  # BatchNorm cannot train on one cell.
+                encoded[name] = encoder.eval()(part.x, part.graph)
+                encoder.train()
+            else:
+                encoded[name] = encoder(part.x, part.graph)
+        return self.read_out(encoded, batch)
+
+    def read_out(self, encoded: Mapping[str, Tensor], batch: Batch) -> Tensor:
+        """Go on from each branch's top level."""
+        return self.fuse(encoded, {name: part.slots for name, part in batch.parts.items()}, len(batch.cases))
 
     @torch.no_grad()
-    def predict(self, batches: Batches, level: int | None = None) -> Tensor:
-        """Return the logits, or one level's activations, of batches that cover all the data's rows."""
-        width = self.head.out_features if level is None else self.encoder.blocks[level - 1].linear.out_features
-        out = torch.empty(sum(region.own.sum() for region in batches.regions), width)
+    def predict(self, batches: Batches, n_cases: int) -> Tensor:
+        """Return the logits, values or risks of all cases, with NaN for those that the batches lack."""
+        out = torch.full((n_cases, self.n_outputs), torch.nan, dtype=torch.float64)
         self.eval()
         for batch in batches:
-            here = batch.to(self.device)
-            values = self(here) if level is None else self.encoder.levels(here.x, here.graph)[level - 1]
-            out[batch.rows[batch.own]] = values.cpu()[batch.own]
+            out[batch.cases] = (self(batch.to(self.device)).double() * self.spread + self.centre).cpu()
+        return out
+
+    @torch.no_grad()
+    def fill_activities(self, batches: Batches, name: str, level: int, out: Tensor) -> None:
+        """Write one level's activations into the rows of `out` that a branch reads."""
+        self.eval()
+        for part in batches.parts(name):
+            here = part.to(self.device)
+            out[part.rows[part.own]] = self.encoder(name).levels(here.x, here.graph)[level - 1].cpu()[part.own]
+
+    @torch.no_grad()
+    def pooling_weights(self, batches: Batches, name: str, n_cells: int) -> Tensor:
+        """Return each cell's attention in its sample, with NaN for those that a branch does not read."""
+        out = torch.full((n_cells,), torch.nan)
+        self.eval()
+        for part in batches.parts(name):
+            here = part.to(self.device)
+            encoded = self.encoder(name)(here.x, here.graph)[here.own]
+            out[part.rows[part.own]] = self.attention(name, encoded, here.slots[here.own]).cpu()  # type: ignore[index]
         return out
 
     @torch.no_grad()
     def calibrate(self, batches: Batches) -> None:
-        """Switch to evaluation, with each BatchNorm holding these cells' statistics under the present weights.
-
-        A level's statistics depend on those below it, so each level takes its own pass.
-        """
+        """Switch to evaluation, with each BatchNorm holding these cells' statistics under the present weights."""
         self.eval()
-        blocks = self.encoder.blocks
+        for name in self.names:
+            if isinstance(self.encoder(name).blocks[0].norm, nn.BatchNorm1d):
+                self._calibrate(name, batches)
+
+    def _calibrate(self, name: str, batches: Batches) -> None:
+        """Take a pass per level, since its statistics depend on those below it."""
+        blocks = self.encoder(name).blocks
         reached: dict[int, tuple[int, Tensor]] = {}
         for level, block in enumerate(blocks):
-            if not isinstance(block.norm, nn.BatchNorm1d):
-                return
             moments = []
-            for index, batch in enumerate(each.to(self.device) for each in batches):
-                done, z = reached.get(index) or (0, blocks[0].linear(batch.x))
+            for index, part in enumerate(each.to(self.device) for each in batches.parts(name)):
+                done, z = reached.get(index) or (0, blocks[0].linear(part.x))
                 for below in range(done, level):
-                    z = blocks[below + 1].linear(blocks[below].activate(z, batch.graph))
+                    z = blocks[below + 1].linear(blocks[below].activate(z, part.graph))
                 if index < FEW_BATCHES:
                     reached[index] = level, z
-                moments.append(_moments(block.propagate(z, batch.graph), batch.own))
+                moments.append(_moments(block.propagate(z, part.graph), part.own))
+            if not moments:
+                return
             sizes, means, variances = torch.stack(moments, dim=1).double()
             weights = sizes / sizes.sum(dim=0)
             mean = (weights * means).sum(dim=0)
-            block.norm.get_buffer("running_mean").copy_(mean)
-            block.norm.get_buffer("running_var").copy_((weights * (variances + (means - mean) ** 2)).sum(dim=0))
+            block.norm.running_mean.copy_(mean)
+            block.norm.running_var.copy_((weights * (variances + (means - mean) ** 2)).sum(dim=0))
+
+
+def _pathway_encoder(branch: Branch) -> PathwayEncoder:
+    options = {name: getattr(branch.encoder, name) for name in _BLOCK_FIELDS}
+    return PathwayEncoder([sparse_tensor(mask) for mask in branch.hierarchy.masks], **options)
 
 
 def _moments(values: Tensor, own: Tensor) -> Tensor:

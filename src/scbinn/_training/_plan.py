@@ -1,51 +1,49 @@
+import hashlib
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import auto, tqdm
 
 from ._batch import Batch, Batches
 from ._network import FEW_BATCHES, Network
+from ._objective import Objective
 from ._options import FitOptions
 from ._seed import seeded
+from ._shelf import ScratchFile
 
 
 class TrainingPlan(LightningModule):
-    """Weighted cross-entropy, with validation and a copy of the weights to keep after each epoch.
+    """Minimise an objective, with validation and a copy of the weights to keep after each epoch.
 
-    With a `patience`, those are the weights with the lowest validation loss. Without, they are the latest. Scores are
-    summed over all processes, so that all of them stop together.
+    With a `patience`, those are the weights with the lowest validation loss. Without, they are the latest. Every
+    process sees all validation outputs, so that all of them stop together.
 
-    `labels` has an entry per row of the data, with -1 for none.
+    `batches` and `objectives` are those for training, then those for validation.
     """
 
     def __init__(
         self,
         network: Network,
-        training: Batches,
-        validation: Batches,
-        labels: np.ndarray,
-        class_weights: np.ndarray,
+        batches: tuple[Batches, Batches],
+        objectives: Sequence[Objective],
         options: FitOptions,
         seed: int,
     ) -> None:
         super().__init__()
-        self.network, self.training_batches, self.validation_batches = network, training, validation
+        self.network, (self.training_batches, self.validation_batches) = network, batches
+        self.objective, self.validation_objective = objectives
         self.options, self.seed = options, seed
-        # Not buffers, which DDP would send to every process at every step.
-        self.labels, self.class_weights = torch.tensor(labels), torch.tensor(class_weights, dtype=torch.float32)
-        own = [labels[region.rows[region.own]] for region in training.regions]
-        weights = np.array([class_weights[codes[codes >= 0]].sum() for codes in own])
+        weights = np.array([self.objective.weights[region.cases].sum() for region in self.training_batches.regions])
         self.steps = np.flatnonzero(weights)
         self.step_weight = float(weights[self.steps].mean())
         self.history: list[dict[str, float]] = []
         self.best: tuple[int, dict[str, Tensor]] | None = None
-        self.outcome_file: Path | None = None
+        self.outcome_file: ScratchFile | None = None
         self._losses: list[float] = []
         self._bar: tqdm | None = None
 
@@ -62,20 +60,25 @@ class TrainingPlan(LightningModule):
         )
 
     def on_train_start(self) -> None:
-        """Move the labels, and show the bar."""
-        self.labels, self.class_weights = self.labels.to(self.device), self.class_weights.to(self.device)
-        if self._summed(torch.tensor(len(self.steps))) != len(self.steps) * self.trainer.world_size:
+        """Check that the processes agree, and show the bar."""
+        alone = self.trainer.world_size == 1
+        if not alone and self._summed(mark := self._fingerprint()) != mark * self.trainer.world_size:
             raise RuntimeError(
-                "The processes cut the cells into different batches. Give all the same data and batch_size."
+                "The processes differ in their data, labels, split or batches. Each runs the whole script, so seed "
+                "whatever in it is random, and give all the same rng and batch_size."
             )
         if self.options.progress_bar and self.trainer.is_global_zero:
-            self._bar = tqdm(total=self.options.max_epochs, desc="Training")
+            # A forked process cannot update a notebook's widget.
+            self._bar = (auto.tqdm if alone else tqdm)(total=self.options.max_epochs, desc="Training")
 
     def training_step(self, batch: Batch) -> Tensor:
         """Return one batch's loss. All share one divisor, or a batch of a single class would undo its weight."""
         with seeded(self.seed + self.global_step * self.trainer.world_size + self.global_rank, self.device):
-            loss = self._loss(self.network(batch), self._labels(batch)) / self.step_weight
+            loss = self.objective.loss(self.network(batch), batch.cases) / self.step_weight
         self._losses.append(loss.item())
+        if len(batch.parts) < len(self.network.names) and self.trainer.world_size > 1:
+            # DDP waits for every weight's gradient, also in a branch that has no cells here.
+            return loss + 0 * sum(weight.sum() for weight in self.parameters())
         return loss
 
     def on_train_epoch_end(self) -> None:
@@ -85,9 +88,8 @@ class TrainingPlan(LightningModule):
         scores = {"train_loss": total / n_steps} | (self._validate() if validates else {})
         self._losses.clear()
         weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
-        if not all(map(math.isfinite, scores.values())) or not all(
-            np.isfinite(w.numpy()).all() for w in weights.values()
-        ):
+        losses = {name: score for name, score in scores.items() if name.endswith("loss")}
+        if not all(np.isfinite(each).all() for each in [*losses.values(), *map(Tensor.numpy, weights.values())]):
             raise FloatingPointError(
                 f"The loss or the weights stopped being finite in epoch {epoch}. The likely cause is too high a "
                 f"learning rate (lr={self.options.lr}) or weight decay. Lower it and train again."
@@ -103,14 +105,15 @@ class TrainingPlan(LightningModule):
             self.trainer.should_stop = True
         if self._bar:
             self._bar.total = epoch if self.trainer.should_stop else self._bar.total
-            self._bar.set_postfix({name: f"{scores[name]:.3f}" for name in scores if "loss" in name}, refresh=False)
+            self._bar.set_postfix({name: f"{loss:.3f}" for name, loss in losses.items()}, refresh=False)
             self._bar.update()
 
     def on_train_end(self) -> None:
         """Leave the outcome where the parent finds it, in case this process was spawned or forked."""
         self.close_bar()
         if self.outcome_file is not None and self.trainer.local_rank == 0:
-            torch.save((self.history, self.best), self.outcome_file)
+            torch.save((self.history, self.best), self.outcome_file.file)
+            self.outcome_file.file.flush()
 
     def close_bar(self) -> None:
         """Finish the progress bar."""
@@ -121,31 +124,27 @@ class TrainingPlan(LightningModule):
     def _validate(self) -> dict[str, float]:
         # Batches are random samples of regions, so a few give BatchNorm's statistics closely enough to pick an epoch.
         self.network.calibrate(self.training_batches.pick(range(min(FEW_BATCHES, len(self.training_batches)))))
-        n_classes = len(self.class_weights)
-        loss, sizes, hits = tallies = torch.zeros(3, n_classes, dtype=torch.float64, device=self.device)
-        for index in range(self.global_rank, len(self.validation_batches), self.trainer.world_size):
-            batch = self.validation_batches[index].to(self.device)
-            logits, labels = self.network(batch), self._labels(batch)
-            loss[0] += self._loss(logits, labels)
-            sizes += labels[labels >= 0].bincount(minlength=n_classes)
-            hits += labels[logits.argmax(dim=1) == labels].bincount(minlength=n_classes)
+        objective, batches = self.validation_objective, self.validation_batches
+        cases = np.concatenate([region.cases for region in batches.regions])
+        outputs = torch.zeros(len(cases), self.network.n_outputs, device=self.device)
+        pieces = outputs.split([len(region.cases) for region in batches.regions])
+        for index in range(self.global_rank, len(batches), self.trainer.world_size):
+            pieces[index].copy_(self.network(batches[index].to(self.device)))
         self.network.train()
-        loss, sizes, hits = self._summed(tallies)
-        return {
-            "validation_loss": (loss[0] / (sizes * self.class_weights).sum()).item(),
-            "validation_balanced_accuracy": (hits / sizes).nanmean().item(),
-        }
+        outputs, known = self._summed(outputs).cpu(), objective.weights[cases] > 0
+        loss = objective.loss(outputs, torch.from_numpy(cases)).item() / objective.weights.sum()
+        scores = {"loss": float(loss)} | objective.metric(outputs.numpy()[known], cases[known])
+        return {f"validation_{name}": score for name, score in scores.items()}
 
-    def _labels(self, batch: Batch) -> Tensor:
-        return self.labels[batch.rows].where(batch.own, -1)
-
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        # Class-major, so that the softmax vectorises along the cells and not along a few classes.
-        logits, labels = logits.T[None].contiguous(), labels[None]
-        return torch.nn.functional.cross_entropy(logits, labels, self.class_weights, ignore_index=-1, reduction="sum")
+    def _fingerprint(self) -> Tensor:
+        regions = self.training_batches.regions + self.validation_batches.regions
+        # Rounded, as machines may differ in the last bits.
+        values = [self.objective.labels, self.training_batches.offset.numpy().round(3), np.array(self.seed)]
+        digest = hashlib.sha256(b"".join(each.tobytes() for each in [*values, *(region.cases for region in regions)]))
+        return torch.tensor(int.from_bytes(digest.digest()[:5]), device=self.device)
 
     def _summed(self, values: Tensor) -> Any:
-        return self.trainer.strategy.reduce(values.to(self.device), reduce_op="sum")
+        return self.trainer.strategy.reduce(values.to(self.device, copy=True), reduce_op="sum")
 
 
 class _Epochs:

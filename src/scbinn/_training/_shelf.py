@@ -1,23 +1,38 @@
+import os
 import tempfile
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from multiprocessing import reduction
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+_ALIGNMENT = 64
+
+
+class ScratchFile:
+    """A file without a name, which is gone however the process ends. Forked and spawned processes can use it too."""
+
+    def __init__(self, handle: Any = None) -> None:
+        self.file: IO[bytes] = tempfile.TemporaryFile() if handle is None else os.fdopen(handle.detach(), "r+b")  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def __reduce__(self) -> tuple:
+        return ScratchFile, (reduction.DupFd(self.file.fileno()),)
+
 
 class _OnDisk(NamedTuple):
-    offset: int
     dtype: np.dtype
+    offset: int
     shape: tuple[int, ...]
 
 
 class Shelf:
-    """Holds lists of arrays in memory up to a budget, and the rest in a private temporary file that goes with it."""
+    """Holds lists of arrays in memory up to a budget, and the rest in a scratch file."""
 
     def __init__(self, budget: float) -> None:
-        self._budget, self._path = budget, ""
+        self._budget = budget
+        self._scratch: ScratchFile | None = None
         self._items: list[Sequence[np.ndarray | _OnDisk]] = []
 
     def put(self, arrays: Sequence[np.ndarray]) -> int:
@@ -27,7 +42,7 @@ class Shelf:
             self._budget -= size
             self._items.append(arrays)
         else:
-            self._items.append([self._write(array) for array in arrays])
+            self._items.append([self._write(array) if array.size else array for array in arrays])
         return len(self._items) - 1
 
     def get(self, ticket: int) -> list[np.ndarray]:
@@ -40,18 +55,18 @@ class Shelf:
         return arrays
 
     def _write(self, array: np.ndarray) -> _OnDisk:
-        if not self._path:
-            with tempfile.NamedTemporaryFile(prefix="scbinn-", delete=False) as empty:
-                self._path = empty.name
-            weakref.finalize(self, Path(self._path).unlink, missing_ok=True)
+        self._scratch = self._scratch or ScratchFile()
         try:
-            with Path(self._path).open("ab") as file:
-                offset = file.tell()
-                file.write(np.ascontiguousarray(array).data)
+            offset = self._scratch.file.seek(0, os.SEEK_END)
+            self._scratch.file.writelines([np.ascontiguousarray(array).data, bytes(-array.nbytes % _ALIGNMENT)])
+            self._scratch.file.flush()
         except OSError as error:
-            error.add_note(f"Batches that do not stay in memory go to {self._path}. Set TMPDIR to a larger disk.")
+            error.add_note(
+                f"What does not stay in memory goes to {tempfile.gettempdir()}. Set TMPDIR to a larger disk."
+            )
             raise
-        return _OnDisk(offset, array.dtype, array.shape)
+        return _OnDisk(array.dtype, offset, array.shape)
 
     def _read(self, item: _OnDisk) -> np.ndarray:
-        return np.fromfile(self._path, item.dtype, int(np.prod(item.shape)), offset=item.offset).reshape(item.shape)
+        assert self._scratch is not None
+        return np.asarray(np.memmap(self._scratch.file, item.dtype, "c", item.offset, item.shape))

@@ -1,21 +1,31 @@
 import numpy as np
 import pandas as pd
 
+from ._cohort import Cohort, Outcome
+
 _N_DRAWS = 200
 
 
 def validation_split(
-    labels: np.ndarray, groups: np.ndarray | None, size: float, rng: np.random.Generator
+    cohort: Cohort, outcome: Outcome, among: np.ndarray, size: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Mark about `size` of each class for validation, in whole groups, leaving every class in training.
-
-    Labels count from 0, with -1 for none. Without `groups`, rows are split one by one.
-    """
+    """Mark about `size` of each stratum `among` the cases for validation, in whole groups, but never all of it."""
+    chosen = np.zeros(len(among), dtype=bool)
     if size == 0:
-        return np.zeros(len(labels), dtype=bool)
-    chosen = _split_rows(labels, size, rng) if groups is None else _split_groups(labels, groups, size, rng)
+        return chosen
+    order = cohort.case_order[among[cohort.case_order]]
+    labels, groups = outcome.strata(among)[order], outcome.groups
+    chosen[order] = (
+        _split_rows(labels, size, rng) if groups is None else _split_groups(labels, groups[order], size, rng)
+    )
+    if outcome.task == "survival" and not (np.nansum(outcome.values[chosen]) and outcome.known[chosen].sum() > 1):
+        raise ValueError(
+            "The cases that can be held out have no events to rank. Pass validation_size=0 to train on all."
+        )
     if not chosen.any():
-        found = "each class has too few rows" if groups is None else "no group can leave without taking a class along"
+        found = (
+            "there are too few labelled cases" if groups is None else "no group can leave without taking a class along"
+        )
         raise ValueError(f"Nothing can be held out for validation: {found}. Pass validation_size=0 to train on all.")
     return chosen
 

@@ -7,49 +7,72 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from anndata import AnnData
+from mudata import MuData
 from scvi.model.base import BaseModelClass
 
 from scbinn import _slots
-from scbinn._encoder import Encoder
-from scbinn._messages import check_choice, examples, logger
-from scbinn._training import FitOptions, Fitted, Network, available_bytes, fit, too_large, validation_split
+from scbinn._data import Data, check_data, qualified
+from scbinn._messages import check_choice, check_count
+from scbinn._scaling import Normalize
+from scbinn._training import (
+    Design,
+    FitOptions,
+    Fitted,
+    Network,
+    Task,
+    available_bytes,
+    fit,
+    too_large,
+    validation_split,
+)
 from scbinn.nn._kernels import kernel_threads
 
-from ._features import model_inputs
-from ._inputs import Inputs, cell_graph, read_inputs
-from ._labels import Label, class_weights, encode, find_classes
+from ._branches import Encoders, read_branches
+from ._cases import Cases
+from ._inputs import Inputs, read_cohort, read_inputs
+from ._labels import Label, class_weights
+from ._report import report_split, summary
 from ._setup import Setup
 from ._state import State
 from ._store import read_folder, write_folder
 
 
 class BINN(BaseModelClass):
-    """A classifier whose units are pathways, and which passes messages over a graph of cells.
+    """A network whose units are pathways. It passes messages over a graph, and predicts for cells or for samples.
 
     Parameters
     ----------
     data
-        Has been through `pp.pathway_masks` and `BINN.setup_anndata`.
+        Has been through `pp.pathway_masks`, and `BINN.setup_anndata` or `BINN.setup_mudata`.
     encoders
-        The network, alone or under a name. By default `Encoder()` on the data's masks, with `conv="gcn"` if a graph
-        is registered and `conv=None` if not.
+        One encoder, or a branch by name. By default an `Encoder` for each of the data's masks, with `conv="gcn"` if a
+        graph is registered and `conv=None` if not.
+    n_hidden, fusion_dropout
+        The hidden layer that joins several branches, or follows pooling.
 
     Attributes
     ----------
     history
-        A row per epoch: the training loss, and the validation loss and balanced accuracy.
+        A row per epoch: the training loss, and the validation loss and balanced accuracy, R² or C-index.
     train_indices, validation_indices
         The rows of `data` that the last call of `train` used for each.
     """
 
-    def __init__(self, data: AnnData, encoders: Encoder | Mapping[str, Encoder] | None = None) -> None:
+    def __init__(
+        self, data: Data, encoders: Encoders = None, *, n_hidden: int = 128, fusion_dropout: float = 0.3
+    ) -> None:
+        check_count("n_hidden", n_hidden)
+        if not 0 <= fusion_dropout < 1:
+            raise ValueError(f"fusion_dropout={fusion_dropout!r} must be at least 0 and below 1.")
         setup = Setup.read(data)
-        name, encoder = _one_encoder(data, setup, encoders)
-        features, hierarchy = model_inputs(data, encoder.mask_key)
-        classes = find_classes(_slots.lookup(data, "obs", setup.labels_key, "labels_key"))
-        prior = {key: np.asarray(value).item() for key, value in data.uns[encoder.mask_key]["params"].items()}
-        self._start(State(setup, name, encoder, prior, features, hierarchy, classes), data)
+        features, branches = read_branches(data, setup, encoders)
+        design = Design(branches, setup.sample_key is not None, int(n_hidden), float(fusion_dropout))
+        keys = [branch.encoder.mask_key for branch in branches.values()]
+        priors = {key: _slots.mask_params(next(iter(_slots.masked(data, key).values())), key) for key in keys}
+        outcome = Cases(data, setup.sample_key).outcome(setup.labels_key, setup.time_key, setup.group_key)
+        self._start(State(setup, features, design, priors, outcome.task, outcome.classes), data)
 
     @classmethod
     def setup_anndata(
@@ -60,7 +83,9 @@ class BINN(BaseModelClass):
         layer: str | None = None,
         graph_key: str | None = None,
         group_key: str | None = None,
-        normalize: bool | None = None,
+        sample_key: str | None = None,
+        time_key: str | None = None,
+        normalize: Normalize = None,
         check_sections: bool = True,
     ) -> None:
         """Say what the data mean. This is kept in `uns["binn_setup"]`, and so in copies, subsets and files.
@@ -70,26 +95,69 @@ class BINN(BaseModelClass):
         adata
             The training data.
         labels_key
-            The column of `obs` with the classes. Cells without a label pass messages, but add no loss.
+            The column of `obs` to predict: classes, or floats for regression. Cells without a label pass messages,
+            but add no loss.
         layer
             The layer to read in place of X.
         graph_key
             A graph as scbinn, scanpy or squidpy name it ("spatial", "knn", "neighbors"), or a key of `obsp`.
-            Every nonzero entry is an edge, and its weight is ignored.
+            Every positive entry is an edge, and its weight is ignored.
         group_key
             The column of `obs`, such as the patient, whose groups are never split between training and validation.
+        sample_key
+            The column of `obs` whose cells are pooled, for one prediction each. A sample is never split either. In a
+            paired design, it is one donor in one condition, and `group_key` is the donor.
+        time_key
+            The column of `obs` with follow-up times, for survival. `labels_key` is then 1 for an event and 0 for none.
         normalize
-            Whether to scale each cell to the median total and take `log1p`. By default, if the values are raw counts.
+            Whether to scale each cell to the median total and take `log1p`, or "clr" for centred log-ratios. By
+            default raw counts get the first, and those of antibodies the second.
         check_sections
             Whether to refuse a spatial graph that mixes overlapping sections.
         """
-        setup = Setup(labels_key, layer, graph_key, group_key, normalize, check_sections)
-        setup.check(adata)
-        setup.write(adata)
+        if isinstance(adata, MuData):
+            raise TypeError("This is a MuData. Call BINN.setup_mudata, or pass one modality, such as mdata['rna'].")
+        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, normalize, check_sections).register(adata)
+
+    @classmethod
+    def setup_mudata(
+        cls,
+        mdata: MuData,
+        *,
+        labels_key: str,
+        layer: str | dict[str, str] | None = None,
+        graph_key: str | None = None,
+        group_key: str | None = None,
+        sample_key: str | None = None,
+        time_key: str | None = None,
+        normalize: Normalize | dict[str, Normalize] = None,
+        check_sections: bool = True,
+    ) -> None:
+        """Say what the data mean, as `setup_anndata` does. The model reads every modality that has masks.
+
+        A key may be "modality:key". One that the MuData itself lacks is looked for in the modalities.
+
+        Parameters
+        ----------
+        mdata
+            The training data. Its modalities may order their cells differently, or miss some.
+        layer, normalize
+            One for all modalities, or a choice by modality, such as `{"rna": "counts"}`.
+        labels_key, graph_key, group_key, sample_key, time_key, check_sections
+            As in `setup_anndata`.
+        """
+        if isinstance(mdata, AnnData):
+            raise TypeError("This is an AnnData. Call BINN.setup_anndata.")
+        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, normalize, check_sections).register(mdata)
+
+    @property
+    def task(self) -> Task:
+        """What the labels call for: "classification", "regression" or "survival"."""
+        return self._state.task
 
     @property
     def classes(self) -> list[Label]:
-        """The classes, in the order of the predictions' columns."""
+        """The classes, in the order of the predictions' columns. Empty for the other tasks."""
         return list(self._state.classes)
 
     @property
@@ -127,15 +195,16 @@ class BINN(BaseModelClass):
         max_epochs
             The most passes over the training cells.
         validation_size
-            The share of cells to hold out, in whole groups if there is a `group_key`. With 0, all are trained on.
+            The share of cells or samples to hold out, in whole groups if there is a `group_key`. With 0, none.
         early_stopping, patience
             Stop once the validation loss has not improved for `patience` epochs, and go back to the best weights.
         batch_size
             About how many cells, besides their halo, make one step. By default all of them, unless they are many.
+            Under pooling a batch holds whole samples.
         lr, weight_decay
             AdamW's settings.
         class_weight
-            "balanced" gives each class the same weight in the loss, `None` each cell. Or a weight by class.
+            "balanced" gives each class the same weight in the loss, `None` each row. Or a weight by class.
         accelerator
             "cpu", "gpu" (CUDA) or "auto".
         devices, num_nodes, strategy
@@ -152,70 +221,88 @@ class BINN(BaseModelClass):
             raise ValueError("Several processes must hold out the same cells, so pass a whole number as rng.")
         if not 0 <= validation_size < 1:
             raise ValueError(f"validation_size={validation_size!r} must be a share: at least 0 and below 1.")
-        adata, state, generator = self._data(None), self._state, np.random.default_rng(rng)
-        column = _slots.lookup(adata, "obs", state.setup.labels_key, "labels_key")
-        classes = find_classes(column)
-        values = state.features.read(adata, state.setup.layer, fill_missing=False)
-        graph = cell_graph(adata, state)
-
-        # In the order of their names, cells draw the same random numbers however they were shuffled.
-        order = np.argsort(adata.obs_names.to_numpy(dtype=str), kind="stable")
-        labels, group_key = encode(column, classes), state.setup.group_key
-        groups = None if group_key is None else _slots.group_codes(adata, [group_key], "group_key")[order]
-        held_out = validation_split(labels[order], groups, validation_size, generator)
-        training, validation = order[~held_out], order[held_out]
-        weights = class_weights(class_weight, labels[training], classes)
-        _report_split(adata, group_key, validation, labels, classes)
+        state, setup, generator = self._state, self._state.setup, np.random.default_rng(rng)
+        cases, cohort = read_cohort(self._data(None), state)
+        outcome = cases.outcome(setup.labels_key, setup.time_key, setup.group_key, cohort.covered)
+        validation = validation_split(cohort, outcome, cohort.covered, validation_size, generator)
+        training = cohort.covered & ~validation
+        weights = class_weights(class_weight, outcome.values[training], outcome.classes)
+        report_split(cases, cohort, outcome, setup.group_key, validation)
 
         fitted = fit(
-            values,
-            graph,
-            labels,
+            cohort,
+            outcome,
+            state.design,
             training,
             validation,
-            masks=state.hierarchy.masks,
-            encoder=state.encoder,
-            normalize=state.setup.normalize,
+            normalize={name: (setup.normalize_of(name), each.antibodies) for name, each in state.features.items()},
             class_weights=weights,
             options=options,
             rng=generator,
         )
-        self._adopt(replace(state, classes=classes, fitted=fitted))
-        self.train_indices_, self.validation_indices_ = np.sort(training), np.sort(validation)
+        self._adopt(replace(state, task=outcome.task, classes=outcome.classes, fitted=fitted))
+        self.train_indices_, self.validation_indices_ = (np.sort(cohort.cells(each)) for each in (training, validation))
 
     def predict(
         self,
-        data: AnnData | None = None,
+        data: Data | None = None,
         *,
         fill_missing: bool = False,
         check_scale: bool = True,
         batch_size: int | None = None,
     ) -> pd.DataFrame:
-        """Return each cell's probability of each class.
+        """Predict for each cell or, with a `sample_key`, for each sample.
 
         Parameters
         ----------
         data
             By default the model's own. Other data needs no masks, setup or labels: features are aligned by name.
-            If the network passes messages, it needs a graph under the same key.
+            It needs the graph, the samples and the columns in the encoders' `cells`, under the same keys.
         fill_missing
-            Whether to fill features that `data` lacks with their training means, rather than refuse.
+            Whether to fill features and modalities that `data` lacks with their training means, rather than refuse.
         check_scale
             Whether to refuse values that are on another scale than in training.
         batch_size
             About how many cells go through the network at once. It does not change the result.
+
+        Returns
+        -------
+        A probability per class, or the value under the name of `labels_key`, or the "risk": the log hazard relative to
+        the average training case. A row that no branch reads is NaN.
         """
-        adata = self._data(data)
         with kernel_threads():
-            inputs = self._inputs(adata, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-            probabilities = self.module.predict(inputs.batches).double().softmax(dim=1).numpy()
-        return pd.DataFrame(probabilities, index=adata.obs_names, columns=self.classes)
+            inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+            return self._predictions(inputs)
+
+    def get_attention(
+        self,
+        data: Data | None = None,
+        *,
+        fill_missing: bool = False,
+        check_scale: bool = True,
+        batch_size: int | None = None,
+    ) -> pd.DataFrame:
+        """Return each cell's weight in its sample, with a column per branch that pools by attention.
+
+        A sample's weights sum to 1 in each branch. Cells that a branch does not read are NaN.
+
+        Parameters
+        ----------
+        data, fill_missing, check_scale, batch_size
+            As in `predict`.
+        """
+        if not self._attending():
+            raise ValueError("No branch pools by attention. That takes a sample_key, and Encoder(pool='attention').")
+        with kernel_threads():
+            inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+            return self._attention(inputs)
 
     def get_latent_representation(
         self,
-        data: AnnData | None = None,
+        data: Data | None = None,
         *,
         level: int = 1,
+        branch: str | None = None,
         fill_missing: bool = False,
         check_scale: bool = True,
         batch_size: int | None = None,
@@ -230,18 +317,27 @@ class BINN(BaseModelClass):
             As in `predict`.
         level
             1 is next to the genes. With several heads, each has its own columns, ending in ":head1" and so on.
+        branch
+            The one to report. By default all, and if they are several, columns start with "branch:". Cells that a
+            branch does not read are NaN.
         """
-        hierarchy, n_heads, adata = self._state.hierarchy, self._state.encoder.n_heads, self._data(data)
-        check_choice("level", level, range(1, hierarchy.n_levels + 1))
-        ids = hierarchy.units(level)["id"].tolist()
-        if (size := 4 * adata.n_obs * n_heads * len(ids)) > available_bytes():
-            raise too_large(f"A table of {adata.n_obs:,} cells", size, "Pass fewer cells at a time, or a higher level.")
+        branches, data = self._fitted().design.branches, self._data(data)
+        check_choice("branch", branch, [None, *branches])
+        columns = {}
+        for name in branches if branch is None else [branch]:
+            encoder, hierarchy = branches[name]
+            check_choice("level", level, range(1, hierarchy.n_levels + 1))
+            heads = [f":head{head + 1}" for head in range(encoder.n_heads)] if encoder.n_heads > 1 else [""]
+            columns[name] = [term + head for head in heads for term in hierarchy.units(level)["id"]]
+        ids = [qualified(name if len(columns) > 1 else "", term) for name, terms in columns.items() for term in terms]
+        if (size := 4 * data.n_obs * len(ids)) > available_bytes():
+            raise too_large(f"A table of {data.n_obs:,} cells", size, "Pass fewer cells at a time, or a higher level.")
+        activities = torch.full((data.n_obs, len(ids)), torch.nan)
         with kernel_threads():
-            inputs = self._inputs(adata, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-            activities = self.module.predict(inputs.batches, level).numpy()
-        if n_heads > 1:
-            ids = [f"{term}:head{head + 1}" for head in range(n_heads) for term in ids]
-        return pd.DataFrame(activities, index=adata.obs_names, columns=_slots.column_names(ids), copy=False)
+            inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+            for name, out in zip(columns, activities.split(list(map(len, columns.values())), dim=1), strict=True):
+                self.module.fill_activities(inputs.batches, name, level, out)
+        return pd.DataFrame(activities.numpy(), index=data.obs_names, columns=_slots.column_names(ids), copy=False)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save a trained model as JSON and plain arrays, without the data.
@@ -256,7 +352,7 @@ class BINN(BaseModelClass):
         write_folder(Path(folder).expanduser(), *self._state.to_plain(self._fitted()), overwrite=overwrite)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], data: AnnData | None = None) -> Self:
+    def load(cls, folder: str | os.PathLike[str], data: Data | None = None) -> Self:
         """Load a saved model onto the CPU. Nothing is unpickled.
 
         Parameters
@@ -276,21 +372,23 @@ class BINN(BaseModelClass):
         return BINN.load(dir_path).registry
 
     def get_var_names(self, legacy_mudata_format: bool = False) -> list[str]:
-        """Return the names of the model's features."""
-        return list(self._state.features.names)
+        """Return the names of the model's features, as "modality:name" for a MuData."""
+        return [qualified(modality, name) for modality, each in self._state.features.items() for name in each.names]
 
     def __repr__(self) -> str:
         return self.summary_string
 
-    def _start(self, state: State, adata: AnnData | None) -> None:
-        sizes = {"n_vars": len(state.features.names), "n_labels": len(state.classes)}
-        if adata is None:
+    def _start(self, state: State, data: Data | None) -> None:
+        sizes = {"n_vars": sum(len(each.names) for each in state.features.values()), "n_labels": len(state.columns)}
+        if data is not None:
+            check_data(data)
+        if data is None or data.is_view:  # Registering writes to `uns`, which would copy a view.
             super().__init__(registry=state.setup.manager(AnnData(shape=(1, 1)), sizes).registry)
+            self._adata = data
         else:
-            _slots.check_anndata(adata)
-            manager = state.setup.manager(adata, sizes | {"n_cells": adata.n_obs})
+            manager = state.setup.manager(data, sizes | {"n_cells": data.n_obs})
             self.register_manager(manager)
-            super().__init__(adata)
+            super().__init__(data)
             # scvi-tools' class-level stores would keep every dataset alive until the process ends.
             del self._setup_adata_manager_store[manager.adata_uuid]
             weakref.finalize(self, self._per_instance_manager_store.pop, self.id, None)
@@ -298,65 +396,42 @@ class BINN(BaseModelClass):
 
     def _adopt(self, state: State) -> None:
         self._state = state
-        self.module: Network = state.fitted.network if state.fitted else state.untrained_network()
+        design = state.fitted.design if state.fitted else state.design.wired(np.random.default_rng(0))
+        self.module: Network = state.fitted.network if state.fitted else state.untrained_network(design)
         self.is_trained_ = state.fitted is not None
         self.history_ = state.fitted.history if state.fitted else None
-        widths = [len(state.features.names), *(mask.shape[0] for mask in state.hierarchy.masks)]
-        self._model_summary_string = (
-            f"BINN for {state.setup.labels_key!r} ({examples(state.classes)})\n{state.encoder}\n"
-            f"Widths {' - '.join(f'{width:,}' for width in widths)}, "
-            f"{sum(weight.numel() for weight in self.module.parameters()):,} parameters"
-        )
+        self._model_summary_string = summary(state, design, self.module)
 
     def _fitted(self) -> Fitted:
         if self._state.fitted is None:
             raise RuntimeError("The model is not trained. Call model.train() first.")
         return self._state.fitted
 
-    def _data(self, data: AnnData | None) -> AnnData:
+    def _data(self, data: Data | None) -> Data:
         if data is None and self.adata is None:
             raise ValueError("The model was loaded without data. Pass some here, or to BINN.load(folder, data).")
         return self.adata if data is None else data
 
-    def _inputs(self, adata: AnnData, **options: Any) -> Inputs:
-        return read_inputs(adata, self._state, self._fitted(), **options)
+    def _inputs(self, data: Data | None, **options: Any) -> Inputs:
+        return read_inputs(self._data(data), self._state, self._fitted(), **options)
 
+    def _predictions(self, inputs: Inputs) -> pd.DataFrame:
+        outputs = self.module.predict(inputs.batches, len(inputs.cases.names))
+        outputs = outputs.softmax(dim=1) if self.classes else outputs
+        return pd.DataFrame(outputs.numpy(), index=inputs.cases.names, columns=self._state.columns)
 
-def _one_encoder(adata: AnnData, setup: Setup, encoders: Encoder | Mapping[str, Encoder] | None) -> tuple[str, Encoder]:
-    if encoders is None:
-        conv: Literal["gcn"] | None = None if setup.graph_key is None else "gcn"
-        encoders = {key: Encoder(key, conv=conv) for key in _slots.mask_keys(adata) or ["reactome"]}
-    elif isinstance(encoders, Encoder):
-        encoders = {encoders.mask_key: encoders}
-    if not isinstance(encoders, Mapping) or not all(isinstance(each, Encoder) for each in encoders.values()):
-        raise TypeError(f"encoders must be an sb.Encoder, alone or in a mapping by name, not {encoders!r}.")
-    if len(encoders) != 1:
-        raise ValueError(
-            f"A model has one encoder, but there are masks or encoders for {examples(encoders)}. "
-            "Choose one with encoders=sb.Encoder(mask_key)."
-        )
-    [(name, encoder)] = encoders.items()
-    if encoder.conv is not None and setup.graph_key is None:
-        raise ValueError(
-            f"conv={encoder.conv!r} needs a graph. Pass graph_key= to setup_anndata, or use Encoder(conv=None)."
-        )
-    return str(name), encoder
+    def _attending(self) -> list[str]:
+        design = self._state.design
+        return [
+            name for name, branch in design.branches.items() if design.pooled and branch.encoder.pool == "attention"
+        ]
 
-
-def _report_split(
-    adata: AnnData, group_key: str | None, validation: np.ndarray, labels: np.ndarray, classes: list[Label]
-) -> None:
-    sizes = np.bincount(labels[labels >= 0])
-    logger.info(f"Classes: {', '.join(f'{label} ({size:,})' for label, size in zip(classes, sizes, strict=True))}.")
-    if not len(validation):
-        return
-    which = "single cells, as no group_key is set"
-    if group_key is not None:
-        groups = _slots.lookup(adata, "obs", group_key, "group_key").iloc[validation]
-        which = f"{group_key} {examples(sorted(map(str, groups.unique())))}"
-    logger.info(f"Training on {adata.n_obs - len(validation):,} cells and validating on {len(validation):,}: {which}.")
-    if unseen := [label for code, label in enumerate(classes) if code not in labels[validation]]:
-        logger.warning(f"Validation says nothing about {examples(unseen)}: no group or cell of it can be spared.")
+    def _attention(self, inputs: Inputs) -> pd.DataFrame:
+        cells = inputs.cases.data.obs_names
+        weights = {
+            name: self.module.pooling_weights(inputs.batches, name, len(cells)).numpy() for name in self._attending()
+        }
+        return pd.DataFrame(weights, index=cells)
 
 
 def check_model(model: object) -> None:

@@ -1,44 +1,53 @@
 """A model's features, and where they are in new data."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
 
 from scbinn import _slots
-from scbinn._messages import examples, logger
+from scbinn._data import Data, feature_names, modalities
+from scbinn._messages import examples, logger, of
 from scbinn._priors import Hierarchy, gene_table, guess_organism, unversioned
-from scbinn._values import Values
 
 
 @dataclass(frozen=True)
 class Features:
-    """The names of a model's inputs, in its own order, and how to read such names."""
+    """The names of one modality's inputs, in the model's own order, and how to read such names."""
 
     names: list[str]
     gene_symbols: str | None
     organism: str
+    antibodies: bool
     data_order: list[int]
 
-    def read(self, adata: AnnData, layer: str | None, *, fill_missing: bool) -> Values:
-        """Return the model's columns of `adata`."""
+    @property
+    def are_genes(self) -> bool:
+        """Whether the gene tables know other names for these. Two antibodies to one gene are not the same feature."""
+        return self.organism != "other" and not self.antibodies
+
+    def locate(self, adata: AnnData, modality: str, *, fill_missing: bool) -> np.ndarray:
+        """Return the model's columns of `adata`, with -1 for those that are to be filled."""
         positions = self._locate(adata)
         absent = positions < 0
         if absent.all() or (absent.any() and not fill_missing):
-            remedy = "Use the same gene names as in training" if absent.all() else "Pass fill_missing=True"
+            remedy = "Use the same names as in training" if absent.all() else "Pass fill_missing=True"
             raise ValueError(
-                f"The data lacks {absent.sum():,} of the model's {len(absent):,} features, such as "
+                f"The data lacks {absent.sum():,} of the model's {len(absent):,} features{of(modality)}, such as "
                 f"{examples(np.array(self.names)[absent])}; its own include {examples(adata.var_names, 3)}. {remedy}"
                 + ("." if absent.all() else " to fill them with their training means.")
             )
         if absent.any():
-            logger.warning(f"Filled {absent.sum():,} of {len(absent):,} features with their training means.")
-        return Values(adata, layer, positions)
+            logger.warning(
+                f"Filled {absent.sum():,} of {len(absent):,} features{of(modality)} with their training means."
+            )
+        return positions
 
     def readable(self) -> list[str]:
         """Return the names, with symbols in place of ids."""
-        if self.organism == "other":
+        if not self.are_genes:
             return self.names
         resolved = zip(self.names, gene_table(self.organism).resolve(self.names), strict=True)
         return [";".join(found.genes) if found.status == "id" else name for name, found in resolved]
@@ -58,7 +67,7 @@ class Features:
                 f"{examples(repeated)} name(s) several columns, and the features are not laid out as in training, so "
                 "the columns cannot be told apart. Give them distinct names that are the same in both datasets."
             )
-        if (positions < 0).any() and self.organism != "other":
+        if (positions < 0).any() and self.are_genes:
             self._locate_by_gene(names, positions)
         return positions
 
@@ -81,23 +90,36 @@ class Features:
             logger.info(f"Matched {len(found):,} features under other names of the same gene.")
 
 
-def model_inputs(adata: AnnData, mask_key: str) -> tuple[Features, Hierarchy]:
-    """Take the features that have an edge, sorted by gene so that a seed means the same for any order or spelling."""
-    hierarchy = _slots.read_hierarchy(adata, mask_key)
-    params = adata.uns[mask_key]["params"]
-    labels = _slots.gene_labels(_slots.read_mapping(adata, mask_key))
-    names = _identities(adata, params.get("gene_symbols"))
-    wired = np.flatnonzero(hierarchy.masks[0].sum(axis=0)).tolist()
-    if not wired:
-        raise ValueError(f"No feature is left in the masks {mask_key!r}. Run sb.pp.pathway_masks again.")
-    positions = sorted(wired, key=lambda position: (labels[position], names[position]))
-    features = Features([names[at] for at in positions], params.get("gene_symbols"), params["organism"], positions)
-    return features, hierarchy.with_features(np.array(positions))
+def model_features(data: Data, hierarchies: Mapping[str, Hierarchy]) -> tuple[dict[str, Features], np.ndarray]:
+    """Take the features that have an edge under some mask key, and return their places among all the data's too.
+
+    They are sorted by modality and gene, so that a seed means the same for any order or spelling.
+    """
+    for key, hierarchy in hierarchies.items():
+        if not hierarchy.masks[0].nnz:
+            raise ValueError(f"No feature is left in the masks {key!r}. Run sb.pp.pathway_masks again.")
+    wired = np.sum([hierarchy.masks[0].sum(axis=0) for hierarchy in hierarchies.values()], axis=0)
+    starts = dict(
+        zip(modalities(data), np.cumsum([0, *(each.n_vars for each in modalities(data).values())]), strict=False)
+    )
+    features, places = {}, []
+    for modality, adata in sorted(modalities(data).items()):
+        if here := np.flatnonzero(wired[starts[modality] : starts[modality] + adata.n_vars]).tolist():
+            key = next(key for key in hierarchies if key in _slots.mask_keys(adata))
+            params, labels = _slots.mask_params(adata, key), _slots.gene_labels(_slots.read_mapping(adata, key))
+            column = params.get("gene_symbols")
+            names = _identities(adata, column)
+            here = [at for _, _, at in sorted((labels[at], names[at], at) for at in here)]
+            features[modality] = Features(
+                [names[at] for at in here], column, params["organism"], params["antibodies"], here
+            )
+            places.append(starts[modality] + np.array(here))
+    return features, np.concatenate(places)
 
 
 def _identities(adata: AnnData, gene_symbols: str | None) -> list[str]:
     """Name features as the masks do. Beside a symbol column, `var_names` may be mere row numbers."""
-    names = _slots.feature_names(adata, gene_symbols)
+    names = feature_names(adata, gene_symbols)
     counts = Counter(names)
     return [
         name if counts[name] == 1 or name == index or index.isdecimal() else f"{name} ({index})"

@@ -1,15 +1,15 @@
 """Finding the user's graph, and refusing one that mixes tissue sections."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 
+from scbinn._data import Data, keys, locate, lookup, obs_column, part, qualified
 from scbinn._messages import examples
-from scbinn._slots import lookup
+from scbinn._priors import boolean_matrix
 
 _SECTION_COLUMN = re.compile(
     r"(section|library|slide|slice|sample|fov|roi|region|tissue|batch|orig.ident|patient|donor)s?"
@@ -18,49 +18,68 @@ _SECTION_COLUMN = re.compile(
 )
 
 
-def find_graph(adata: AnnData, key: str) -> str:
-    """Return the `obsp` key of a graph that is named as scanpy or squidpy record it, or by that key itself."""
-    recorded = [record.get("connectivities_key", "connectivities") for record in _records(adata, key)]
-    for candidate in [f"{key}_connectivities", key, *recorded]:
-        if candidate in adata.obsp:
-            return candidate
-    raise KeyError(
-        f"graph_key={key!r} names no graph in .obsp, which has: {examples(adata.obsp, 20)}. Build one with "
-        "sb.pp.spatial_neighbors or sb.pp.neighbors. New data needs its own, made as for the training data."
-    )
+def find_graph(data: Data, key: str) -> tuple[str, str]:
+    """Return the modality and `obsp` key of a graph that is named as scanpy or squidpy record it, or by that key."""
+    if not isinstance(key, str):
+        raise TypeError(f"graph_key must be the name of one graph, not a {type(key).__name__}.")
+    places = locate(data, key, lambda owner, name: bool(_obsp_key(owner, name)))
+    if len(places) > 1:
+        raise KeyError(f"graph_key={key!r} could mean {examples(qualified(*place) for place in places)}. Say which.")
+    if not places:
+        raise KeyError(
+            f"graph_key={key!r} names no graph in .obsp, which has: {examples(keys(data, 'obsp'), 20)}. Build one "
+            "with sb.pp.spatial_neighbors or sb.pp.neighbors. New data needs its own, made as for the training data."
+        )
+    [(modality, name)] = places
+    return modality, _obsp_key(part(data, modality), name)
 
 
-def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
-    """Return a graph's edges. Row i lists the cells that i receives from."""
-    slot = find_graph(adata, key)
-    graph = sparse.csr_array(lookup(adata, "obsp", slot, "graph_key"))
-    if not np.isfinite(graph.data).all():
-        raise ValueError(f"obsp[{slot!r}] holds NaN or infinity. Set such entries to 0 for no edge, or 1 for an edge.")
-    return graph.astype(bool).copy() > 0
+def read_graph(data: Data, key: str) -> sparse.csr_array:
+    """Return a graph's edges among all the data's cells. Row i lists the cells that i receives from."""
+    slot = qualified(*find_graph(data, key))
+    stored, rows = lookup(data, "obsp", slot, "graph_key")
+    graph = sparse.csr_array(stored)
+    if not (np.isfinite(graph.data) & (graph.data >= 0)).all():
+        raise ValueError(
+            f"obsp[{slot!r}] holds NaN, infinity or negative values, as when cells were added after it was made. "
+            "Build it again, or set such entries to 0 for no edge and 1 for an edge."
+        )
+    graph = graph.astype(bool).copy() > 0
+    if np.array_equal(rows, np.arange(data.n_obs)):
+        return graph
+    receivers, senders = graph.nonzero()
+    return boolean_matrix(rows[receivers], rows[senders], (data.n_obs, data.n_obs))
 
 
-def check_sections(adata: AnnData, key: str, group_key: str | None) -> None:
+def check_sections(data: Data, key: str, group_keys: Collection[str | None]) -> None:
     """Refuse a spatial graph in which the groups, or what `obs` calls sections, lie on top of each other."""
-    records = _records(adata, re.sub("_(connectivities|distances)$", "", key))
+    modality, slot = find_graph(data, key)
+    records = _records(part(data, modality), re.sub("_?(connectivities|distances)$", "", slot) or "neighbors")
     params = {name: value for record in records for name, value in record.get("params", {}).items()}
     if "spatial" not in f"{key} {params.get('use_rep')}" and "coord_type" not in params:
         return
-    graph = read_graph(adata, key)
-    for column in adata.obs.columns:
-        if column == group_key or _SECTION_COLUMN.fullmatch(str(column)):
-            codes, names = pd.factorize(lookup(adata, "obs", column, "column"), use_na_sentinel=False)
+    graph = read_graph(data, key)
+    for column in keys(data, "obs"):
+        if column in group_keys or _SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
+            codes, names = pd.factorize(obs_column(data, column, "column"))
+            known = np.flatnonzero(codes >= 0)
             # In bulk-like tables, "sample" names each row.
-            if 1 < len(names) <= adata.n_obs / 2 and (mixed := _overlapping(graph, codes)).any():
+            if 1 < len(names) <= data.n_obs / 2 and (mixed := _overlapping(graph[known][:, known], codes[known])).any():
                 raise ValueError(
                     f"The spatial graph {key!r} mixes cells of different {column!r} ({examples(names[mixed], 3)}), "
                     "as when sections share coordinates. Build it again with "
                     f"sb.pp.spatial_neighbors(adata, library_key={column!r}). "
-                    "If they truly mingle in one section, pass check_sections=False to setup_anndata."
+                    "If they truly mingle in one section, pass check_sections=False to the setup."
                 )
 
 
-def _records(adata: AnnData, key: str) -> list[Mapping]:
-    records = {name: adata.uns.get(name) for name in (key, f"{key}_neighbors")}
+def _obsp_key(owner: Data, key: str) -> str:
+    recorded = [record.get("connectivities_key", "connectivities") for record in _records(owner, key)]
+    return next((name for name in [f"{key}_connectivities", key, *recorded] if name in owner.obsp), "")
+
+
+def _records(owner: Data, key: str) -> list[Mapping]:
+    records = {name: owner.uns.get(name) for name in (key, f"{key}_neighbors")}
     return [
         record
         for name, record in records.items()

@@ -1,4 +1,4 @@
-"""From an AnnData to what a trained network takes."""
+"""From an AnnData or a MuData to what a network takes."""
 
 from dataclasses import dataclass
 
@@ -6,36 +6,48 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scbinn import _slots
-from scbinn._messages import check_count, logger
+from scbinn._data import Data, check_data, modalities, modality_rows
+from scbinn._messages import check_count, examples, logger, of
 from scbinn._scale_check import Survey
-from scbinn._training import Batches, Fitted, Footprint, plan_regions
+from scbinn._scaling import Scaler
+from scbinn._training import Batches, Cohort, Fitted, Footprint, Scope, plan_regions
+from scbinn._values import Values
 
+from ._branches import chosen_cells
+from ._cases import Cases
 from ._graph import read_graph
 from ._state import State
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Batches that cover every cell, the cells' whole graph, and which of the model's features the data lacks."""
+    """Some data's cases and arrays, and batches that cover them."""
 
+    cases: Cases
+    cohort: Cohort
     batches: Batches
-    graph: sparse.csr_array | None
-    absent: np.ndarray
 
 
-def cell_graph(adata: AnnData, state: State) -> sparse.csr_array | None:
-    """Read the graph, if the network uses one."""
-    if state.encoder.conv is None or state.setup.graph_key is None:
-        return None
-    if adata.n_obs == 1:
-        return sparse.csr_array((1, 1), dtype=bool)
-    state.setup.check_graph(adata)
-    return read_graph(adata, state.setup.graph_key)
+def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tuple[Cases, Cohort]:
+    """Align any data with a model's features and branches."""
+    check_data(data)
+    cases, values = Cases(data, state.setup.sample_key), _values(data, state, fill_missing)
+    bounds = np.cumsum([0, *(each.shape[1] for each in values.values())])
+    scopes = {}
+    for name, (encoder, hierarchy) in state.design.branches.items():
+        measured = np.zeros(data.n_obs, dtype=bool)
+        for each, start, stop in zip(values.values(), bounds, bounds[1:], strict=False):
+            measured[each.cells] |= hierarchy.masks[0][:, start:stop].nnz > 0
+        scopes[name] = Scope(measured & chosen_cells(data, encoder), encoder.conv is not None)
+    graph = _graph(data, state) if any(scope.messages for scope in scopes.values()) else None
+    order = np.argsort(data.obs_names.to_numpy(dtype=str), kind="stable")
+    cohort = Cohort(values, graph, scopes, cases.samples, order)
+    _report_gaps(cases, cohort)
+    return cases, cohort
 
 
 def read_inputs(
-    adata: AnnData,
+    data: Data,
     state: State,
     fitted: Fitted,
     *,
@@ -45,27 +57,84 @@ def read_inputs(
     copies: int = 1,
 ) -> Inputs:
     """Align, check and standardise any data as the training data was. `copies` is as in `Footprint.of`."""
-    _slots.check_anndata(adata)
     if batch_size is not None:
         check_count("batch_size", batch_size)
-    graph, scaler = cell_graph(adata, state), fitted.scaler
-    if graph is not None and adata.n_obs > 1 and not 0.5 < (1 + graph.nnz / adata.n_obs) / (1 + fitted.degree) < 2:
+    cases, cohort = read_cohort(data, state, fill_missing=fill_missing)
+    degree = cohort.mean_degree(cohort.is_read)
+    if data.n_obs > 1 and not 0.5 < (1 + degree) / (1 + fitted.degree) < 2:
         logger.warning(
-            f"Cells have {graph.nnz / adata.n_obs:.1f} neighbours here, and had {fitted.degree:.1f} in training. That "
+            f"Cells have {degree:.1f} neighbours here, and had {fitted.degree:.1f} in training. That "
             "shifts predictions. Build the graph as for the training data, and again after subsetting cells."
         )
-    values = state.features.read(adata, state.setup.layer, fill_missing=fill_missing)
-    footprint = Footprint.of(state.hierarchy.masks, state.encoder.n_heads, values.n_stored / adata.n_obs, copies=copies)
-    regions = plan_regions(graph, np.arange(adata.n_obs), footprint, batch_size)
+    regions = plan_regions(cohort, cohort.covered, Footprint.of(fitted.design, cohort, copies=copies), batch_size)
+    for name, values in cohort.values.items():
+        _check_values(name, values, cohort.is_read, fitted.scalers[name], check_scale)
+    return Inputs(cases, cohort, Batches.load(cohort, fitted.scalers, regions))
 
-    profile, normalized = Survey(values).profile(), scaler.counts is not None
+
+def _values(data: Data, state: State, fill_missing: bool) -> dict[str, Values]:
+    ours, theirs = list(state.features), modalities(data)
+    # A lone modality needs no name.
+    own_name = {ours[0]: next(iter(theirs))} if len(ours) == len(theirs) == 1 and "" in {*ours, *theirs} else {}
+    lacking = [name for name in ours if own_name.get(name, name) not in theirs]
+    if lacking == [""]:
+        raise TypeError(
+            f"The model was trained on an AnnData. Pass one modality, such as mdata[{next(iter(theirs))!r}]."
+        )
+    if lacking == ours or (lacking and not fill_missing):
+        has = (
+            "is an AnnData. Name its modality, as in MuData({'rna': adata}),"
+            if "" in theirs
+            else f"has {examples(theirs)}. Add them,"
+        )
+        raise ValueError(
+            f"The model reads the modalities {examples(ours)}, and the data {has} or pass fill_missing=True to treat "
+            "those that it lacks as not measured."
+        )
+    values = {}
+    for name, features in state.features.items():
+        if name in lacking:
+            values[name] = Values(AnnData(np.empty((0, 1))), None, np.full(len(features.names), -1))
+        else:
+            there = own_name.get(name, name)
+            positions = features.locate(theirs[there], name, fill_missing=fill_missing)
+            values[name] = Values(theirs[there], state.setup.layer_of(name), positions, modality_rows(data, there))
+    return values
+
+
+def _graph(data: Data, state: State) -> sparse.csr_array:
+    if data.n_obs == 1:
+        return sparse.csr_array((1, 1), dtype=bool)
+    state.setup.check_graph(data)
+    return read_graph(data, str(state.setup.graph_key))
+
+
+def _report_gaps(cases: Cases, cohort: Cohort) -> None:
+    if not cohort.is_read.any():
+        raise ValueError("No branch reads any of these cells. Check the encoders' cells= against obs.")
+    for name, values in cohort.values.items():
+        if n_lacking := cohort.is_read.sum() - cohort.is_read[values.cells].sum():
+            logger.info(
+                f"{n_lacking:,} cells lack {name!r}. It is marked missing in them, and sits at the training mean."
+            )
+    if n_unread := (~cohort.is_read).sum():
+        logger.info(f"No branch reads {n_unread:,} of the {len(cohort.order):,} cells.")
+    if len(uncovered := cases.names[~cohort.covered]):
+        logger.warning(
+            f"{len(uncovered):,} {cases.noun} are in no branch and get NaN, such as {examples(uncovered, 3)}."
+        )
+
+
+def _check_values(name: str, values: Values, cells: np.ndarray, scaler: Scaler, check_scale: bool) -> None:
+    profile, normalized = Survey(values.among(cells)).profile(), scaler.method is not None
     if normalized and profile.negative:
-        raise ValueError("The model was trained on counts, but this data has negative values. Pass the raw counts.")
+        raise ValueError(
+            f"The model was trained on counts, but this data has negative values{of(name)}. Pass the counts."
+        )
     reason = scaler.profile.conflict(profile, normalized=normalized, measured=scaler.measured_share(values.absent))
     if check_scale and reason:
         raise ValueError(
-            f"The data is on another scale than the model was trained on: {reason}. Prepare it as the training data "
-            "was prepared. If it is, and the difference is real, pass check_scale=False."
+            f"The data{of(name)} is on another scale than the model was trained on: {reason}. Prepare it as the "
+            "training data was prepared. If it is, and the difference is real, pass check_scale=False."
         )
-    profile.report_missing()
-    return Inputs(Batches.load(values, scaler, regions), graph, values.absent)
+    profile.report_missing(name)

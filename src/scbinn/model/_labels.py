@@ -1,3 +1,5 @@
+"""What a column of labels means, whatever its type."""
+
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -11,33 +13,53 @@ _BLANKS = ["", "nan", "<NA>"]  # what missing labels become under astype(str)
 _MANY_CLASSES = 20
 
 
+def is_continuous(labels: pd.Series) -> bool:
+    """Tell values from classes: floats are values, unless there are only two."""
+    floats = pd.api.types.is_float_dtype(labels) or (
+        labels.dtype == object and pd.api.types.infer_dtype(labels) in {"floating", "mixed-integer-float"}
+    )
+    return floats and labels.nunique() > 2
+
+
 def find_classes(labels: pd.Series) -> list[Label]:
-    """List the classes in sorted order, whatever the column's type, or refuse labels that are not classes."""
-    values = _plain(labels).dropna()
+    """List the classes in sorted order, or refuse labels that are not classes."""
+    values = plain(labels).dropna()
     classes = sorted(set(values))
     if len(classes) < 2:
         raise ValueError(
-            f"labels_key={labels.name!r} has {len(classes)} class(es) among these cells ({examples(classes)}), "
+            f"labels_key={labels.name!r} has {len(classes)} class(es) in this data ({examples(classes)}), "
             "and training needs two. Choose another column, or keep cells of more classes."
         )
-    if pd.api.types.is_float_dtype(labels) and len(classes) > 2:
+    if len(classes) > _MANY_CLASSES and not isinstance(labels.dtype, pd.CategoricalDtype) and _are_numbers(classes):
         raise ValueError(
-            f"labels_key={labels.name!r} holds {len(classes)} different floats ({examples(classes, 3)}). That means "
-            "regression, and BINN predicts classes only. If these are classes, use .astype('category') on the column."
+            f"labels_key={labels.name!r} holds {len(classes):,} different numbers ({examples(classes, 3)}) that are "
+            "not stored as floats. Use .astype(float) on the column for regression, or .astype('category') for classes."
         )
     if len(classes) > max(_MANY_CLASSES, len(values) / 2):
         raise ValueError(
-            f"labels_key={labels.name!r} has {len(classes):,} different values among {len(values):,} cells "
-            f"({examples(classes, 3)}), so it does not hold classes. Choose another column."
+            f"labels_key={labels.name!r} has {len(classes):,} different values in {len(values):,} rows "
+            f"({examples(classes, 3)}), so it does not hold classes. For regression, use .astype(float) on the column."
         )
     return classes
 
 
 def encode(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
     """Replace the labels by their place in `classes`, with -1 for missing and unknown ones."""
-    values = _plain(labels)
+    values = plain(labels)
     codes = {value: _position(value, classes) for value in values.dropna().unique()}
     return values.map(codes).astype(float).fillna(-1).to_numpy(dtype=int)
+
+
+def numbers(column: pd.Series, argument: str) -> np.ndarray:
+    """Convert to finite floats, with NaN for missing ones."""
+    values = plain(column)
+    if not _are_numbers(found := values.dropna().unique()) or not np.isfinite(found.astype(float)).all():
+        odd = [value for value in found if not _are_numbers([value]) or not np.isfinite(float(value))]
+        raise ValueError(
+            f"{argument}={column.name!r} must hold finite numbers, and has {examples(odd, 3)}. "
+            "Convert the column, with NaN where a value is unknown."
+        )
+    return values.astype(float).to_numpy()
 
 
 def class_index(label: object, classes: Sequence[Label], argument: str) -> int:
@@ -51,25 +73,21 @@ def class_index(label: object, classes: Sequence[Label], argument: str) -> int:
 def class_weights(
     choice: Literal["balanced"] | Mapping[Label, float] | None, codes: np.ndarray, classes: Sequence[Label]
 ) -> np.ndarray:
-    """Weigh the classes as the user chose, given the training cells' codes."""
-    if choice == "balanced":
-        sizes = np.bincount(codes[codes >= 0], minlength=len(classes))
-        return sizes.mean() / sizes
-    if choice is not None and not isinstance(choice, Mapping):
+    """Weigh the classes as the user chose, given the training cases' codes with NaN for none."""
+    if choice is not None and choice != "balanced" and not isinstance(choice, Mapping):
         raise ValueError(f"class_weight={choice!r} must be 'balanced', None, or a weight by class.")
+    if choice == "balanced" and classes:
+        sizes = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(classes))
+        return sizes.mean() / np.maximum(sizes, 1)
     weights = np.ones(len(classes))
-    for label, weight in (choice or {}).items():
+    for label, weight in choice.items() if isinstance(choice, Mapping) else []:
         if not 0 < weight < np.inf:
             raise ValueError(f"class_weight gives {label!r} the weight {weight!r}. Weights must be positive.")
         weights[class_index(label, classes, "class_weight")] = weight
     return weights
 
 
-def _position(label: object, classes: Sequence[Label]) -> int:
-    return next((index for index, known in enumerate(classes) if label == known or str(label) == str(known)), -1)
-
-
-def _plain(labels: pd.Series) -> pd.Series:
+def plain(labels: pd.Series) -> pd.Series:
     """Convert to Python values of one type, with None for missing ones."""
     codes, found = pd.factorize(labels)
     values = [value.item() if isinstance(value, np.generic) else value for value in found]
@@ -78,3 +96,11 @@ def _plain(labels: pd.Series) -> pd.Series:
     elif {type(value) for value in values} not in ({bool}, {int}, {float}):
         values = [None if str(value).strip() in _BLANKS else str(value) for value in values]
     return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
+
+
+def _are_numbers(values: Sequence[object] | np.ndarray) -> bool:
+    return bool(pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").notna().all())
+
+
+def _position(label: object, classes: Sequence[Label]) -> int:
+    return next((index for index, known in enumerate(classes) if label == known or str(label) == str(known)), -1)

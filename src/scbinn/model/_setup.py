@@ -1,84 +1,120 @@
 """What the data mean, and its translation into scvi-tools' registry."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import rich.pretty  # noqa: F401  scvi-tools 1.4 prints a setup with it, but does not import it.
 from anndata import AnnData
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 from scvi.data.fields import BaseAnnDataField
 
 from scbinn import _slots
+from scbinn._data import Data, by_modality, check_data, check_writable, modalities
 from scbinn._messages import check_choice
+from scbinn._scaling import Normalize
 from scbinn._values import Values
 
+from ._cases import Cases
 from ._graph import check_sections, find_graph
-from ._labels import find_classes
 
 
 @dataclass(frozen=True)
 class Setup:
-    """The arguments of `BINN.setup_anndata`. They live in `uns`, so that copies, subsets and files keep them."""
+    """The arguments of `BINN.setup_anndata` or `setup_mudata`. They live in `uns`, so copies and files keep them."""
 
     labels_key: str
-    layer: str | None = None
+    layer: str | dict[str, str] | None = None
     graph_key: str | None = None
     group_key: str | None = None
-    normalize: bool | None = None
+    sample_key: str | None = None
+    time_key: str | None = None
+    normalize: Normalize | dict[str, Normalize] = None
     check_sections: bool = True
 
     @classmethod
-    def read(cls, adata: AnnData) -> Self:
-        """Return the setup that `adata` carries."""
-        _slots.check_anndata(adata)
-        if _slots.SETUP not in adata.uns:
-            raise ValueError("The data is not set up. Call sb.model.BINN.setup_anndata(adata, labels_key=...) first.")
-        stored = adata.uns[_slots.SETUP].items()
-        return cls(**{name: value if isinstance(value, str) else bool(value) for name, value in stored})  # type: ignore[arg-type]
+    def read(cls, data: Data) -> Self:
+        """Return the setup that `data` carries."""
+        check_data(data)
+        if _slots.SETUP not in data.uns:
+            call = "setup_anndata(adata" if isinstance(data, AnnData) else "setup_mudata(mdata"
+            raise ValueError(f"The data is not set up. Call sb.model.BINN.{call}, labels_key=...) first.")
+        return cls(**_known(data.uns[_slots.SETUP]))
 
-    def write(self, adata: AnnData) -> None:
-        """Store the setup in `adata`."""
-        adata.uns[_slots.SETUP] = {name: value for name, value in asdict(self).items() if value is not None}
+    def register(self, data: Data) -> None:
+        """Store the setup in `data`, unless it could not be trained on."""
+        check_writable(data)
+        layers, normalize = by_modality(data, self.layer, "layer"), by_modality(data, self.normalize, "normalize")
+        for choice in normalize.values():
+            check_choice("normalize", choice, [None, True, False, "clr"])
+        Cases(data, self.sample_key).outcome(self.labels_key, self.time_key, self.group_key)
+        self.check_graph(data)
+        wired = {name for key in _slots.mask_keys(data) for name in _slots.masked(data, key)}
+        for name, adata in modalities(data).items():
+            try:
+                for _ in Values(adata, layers[name]) if name in wired or not name else []:
+                    pass
+            except (KeyError, TypeError, ValueError) as error:
+                if name:
+                    error.add_note(
+                        f"That is in the modality {name!r}. Give a layer by modality as {{'rna': 'counts'}}."
+                    )
+                raise
+        spelled_out = {} if isinstance(data, AnnData) else {"layer": layers, "normalize": normalize}
+        data.uns[_slots.SETUP] = _known(asdict(self) | spelled_out)
 
-    def check(self, adata: AnnData) -> None:
-        """Refuse data that could not be trained on."""
-        _slots.check_anndata(adata)
-        check_choice("normalize", self.normalize, [None, True, False])
-        find_classes(_slots.lookup(adata, "obs", self.labels_key, "labels_key"))
-        if self.group_key is not None:
-            _slots.group_codes(adata, [self.group_key], "group_key")
-        self.check_graph(adata)
-        for _ in Values(adata, self.layer):
-            pass
+    def layer_of(self, modality: str) -> str | None:
+        """Return the layer that a modality is read from."""
+        return self.layer.get(modality) if isinstance(self.layer, dict) else self.layer
 
-    def check_graph(self, adata: AnnData) -> None:
+    def normalize_of(self, modality: str) -> Normalize:
+        """Return what the user chose for a modality."""
+        return self.normalize.get(modality) if isinstance(self.normalize, dict) else self.normalize
+
+    def check_graph(self, data: Data) -> None:
         """Refuse a graph that is not there, or that mixes sections."""
         if self.graph_key is not None:
-            find_graph(adata, self.graph_key)
+            find_graph(data, self.graph_key)
             if self.check_sections:
-                check_sections(adata, self.graph_key, self.group_key)
+                check_sections(data, self.graph_key, [self.group_key, self.sample_key])
 
-    def manager(self, adata: AnnData, summary: dict[str, int]) -> AnnDataManager:
-        """Register `adata` with scvi-tools. `summary` holds the sizes that `view_anndata_setup` shows."""
+    def manager(self, data: Data, summary: dict[str, int]) -> AnnDataManager:
+        """Register `data` with scvi-tools. `summary` holds the sizes that `view_anndata_setup` shows."""
         try:
-            graph = None if self.graph_key is None else find_graph(adata, self.graph_key)
+            graph = None if self.graph_key is None else find_graph(data, self.graph_key)[1]
         except KeyError:  # Data to predict on may get its graph later.
             graph = None
+        layers = {name: self.layer_of(name) for name in modalities(data)}
         fields = [
-            _Field("X", "X" if self.layer is None else "layers", self.layer, summary),
-            _Field("labels", "obs", self.labels_key),
-            _Field("groups", "obs", self.group_key),
+            *(
+                _Field(name or "X", "X" if layer is None else "layers", layer, name or None)
+                for name, layer in layers.items()
+            ),
+            *(_Field(name, "obs", getattr(self, f"{name}_key")) for name in ["labels", "group", "sample", "time"]),
             _Field("graph", "obsp", graph),
         ]
-        arguments = {"model_name": "BINN", "setup_method_name": "setup_anndata", "setup_args": asdict(self)}
-        manager = AnnDataManager(fields, arguments, AnnDataManagerValidationCheck(check_if_view=False))
-        manager.register_fields(adata)
+        fields[0] = replace(fields[0], summary=summary)
+        method = "setup_anndata" if isinstance(data, AnnData) else "setup_mudata"
+        arguments = {"model_name": "BINN", "setup_method_name": method, "setup_args": asdict(self)}
+        checks = AnnDataManagerValidationCheck(check_if_view=False, check_fully_paired_mudata=False)
+        manager = AnnDataManager(fields, arguments, checks)
+        manager.register_fields(data)
         return manager
+
+
+def _known(settings: Mapping) -> dict[str, Any]:
+    """Copy as plain values, without those that are None. Files cannot hold None, and give NumPy's types back."""
+    plain = {
+        name: _known(value) or None if isinstance(value, Mapping) else np.asarray(value).item()
+        for name, value in settings.items()
+    }
+    return {name: value for name, value in plain.items() if value is not None}
 
 
 @dataclass(frozen=True)
 class _Field(BaseAnnDataField):
-    """A pointer into the AnnData.
+    """A pointer into the data.
 
     scvi-tools' own fields rewrite `obs`, refuse missing labels and compare genes by their number. The model checks and
     aligns whatever it reads instead.
@@ -87,6 +123,7 @@ class _Field(BaseAnnDataField):
     registry_key: str = ""
     attr_name: str = ""
     attr_key: str | None = None
+    mod_key: str | None = None
     summary: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -94,7 +131,7 @@ class _Field(BaseAnnDataField):
         return self.attr_key is None and self.attr_name != "X"
 
     def validate_field(self, adata: AnnData) -> None:
-        _slots.check_anndata(adata)
+        check_data(adata)
 
     def register_field(self, adata: AnnData) -> dict:
         return super().register_field(adata)

@@ -12,85 +12,110 @@ from scbinn._encoder import Encoder
 from scbinn._priors import Hierarchy, boolean_matrix
 from scbinn._scale_check import ValueProfile
 from scbinn._scaling import Scaler
-from scbinn._training import Fitted, Network, seeded
+from scbinn._training import Branch, ClassMeans, Design, Fitted, Network, Task, seeded
 
 from ._features import Features
 from ._labels import Label
 from ._setup import Setup
 
+_SCALER_ARRAYS = ["typical", "mean", "scale"]
+Arrays = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True)
 class State:
-    """A model's design and, once it is trained, what it learned."""
+    """A model's design and, once it is trained, what it learned. `priors` has the settings behind each mask key."""
 
     setup: Setup
-    name: str
-    encoder: Encoder
-    prior: dict[str, Any]
-    features: Features
-    hierarchy: Hierarchy
+    features: dict[str, Features]
+    design: Design
+    priors: dict[str, dict[str, Any]]
+    task: Task
     classes: list[Label]
     fitted: Fitted | None = None
 
-    def untrained_network(self) -> Network:
-        """Build the network without drawing on the user's random state."""
-        with seeded(0):
-            return Network(self.hierarchy.masks, self.encoder, len(self.classes)).eval()
+    @property
+    def columns(self) -> list[Label]:
+        """The names of the outputs."""
+        return self.classes or ["risk" if self.task == "survival" else self.setup.labels_key]
 
-    def to_plain(self, fitted: Fitted) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def untrained_network(self, design: Design) -> Network:
+        """Build a network without drawing on the user's random state."""
+        with seeded(0):
+            return Network(design, len(self.columns)).eval()
+
+    def to_plain(self, fitted: Fitted) -> tuple[dict[str, Any], Arrays]:
         """Flatten into the saved format."""
+        arrays = {f"network.{name}": value.cpu().numpy() for name, value in fitted.network.state_dict().items()}
+        modalities, branches = [], []
+        for place, (name, features) in enumerate(self.features.items()):
+            scaler = fitted.scalers[name]
+            scaling = {"profile": asdict(scaler.profile), "method": scaler.method}
+            modalities.append({"name": name, "features": asdict(features), **scaling})
+            arrays |= {f"modality{place}.{part}": getattr(scaler, part) for part in _SCALER_ARRAYS}
+        for place, (name, (encoder, prior)) in enumerate(self.design.branches.items()):
+            trained, prefix = fitted.design.branches[name].hierarchy, f"branch{place}"
+            entry = {"name": name, "encoder": asdict(encoder), "prior": _flatten(prior, f"{prefix}.prior", arrays)}
+            branches.append(
+                entry | ({} if trained is prior else {"trained": _flatten(trained, f"{prefix}.trained", arrays)})
+            )
+            arrays |= {f"{prefix}.class_{part}": value for part, value in fitted.class_means[name]._asdict().items()}
         description = {
             "scbinn_version": version("scbinn"),
             "setup": asdict(self.setup),
-            "encoders": {self.name: asdict(self.encoder)},
-            "prior": self.prior,
+            "priors": self.priors,
+            "task": self.task,
             "classes": self.classes,
-            "profile": asdict(fitted.scaler.profile),
+            "fusion": {"n_hidden": self.design.n_hidden, "fusion_dropout": self.design.fusion_dropout},
             "best_epoch": fitted.best_epoch,
             "degree": fitted.degree,
-            "history": fitted.history.reset_index().to_dict("list"),
-            "features": asdict(self.features),
-            "terms": self.hierarchy.terms.to_dict("list"),
-        }
-        arrays = {
-            **{f"mask.{level}": np.stack(mask.nonzero()) for level, mask in enumerate(self.hierarchy.masks, start=1)},
-            **{f"network.{name}": value.cpu().numpy() for name, value in fitted.network.state_dict().items()},
-            **({} if fitted.scaler.counts is None else {"counts": fitted.scaler.counts}),
-            "mean": fitted.scaler.mean,
-            "scale": fitted.scaler.scale,
-            "class_means": fitted.class_means,
-            "class_sizes": fitted.class_sizes,
+            "history": fitted.history.reset_index().replace(np.nan, None).to_dict("list"),
+            "modalities": modalities,
+            "branches": branches,
         }
         return description, arrays
 
     @classmethod
-    def from_plain(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+    def from_plain(cls, description: dict[str, Any], arrays: Arrays) -> Self:
         """Undo `to_plain`."""
-        features, terms = Features(**description["features"]), pd.DataFrame(description["terms"])
-        widths = [len(features.names), *terms.groupby("level").size()]
-        masks = [
-            boolean_matrix(*arrays[f"mask.{level}"], shape=(widths[level], widths[level - 1]))  # type: ignore[misc]
-            for level in range(1, len(widths))
-        ]
-        [(name, encoder)] = description["encoders"].items()
-        state = cls(
-            Setup(**description["setup"]),
-            name,
-            Encoder(**encoder),
-            description["prior"],
-            features,
-            Hierarchy(terms, masks),
-            description["classes"],
-        )
-        network = state.untrained_network()
+        setup, features, scalers = Setup(**description["setup"]), {}, {}
+        for place, entry in enumerate(description["modalities"]):
+            features[entry["name"]] = Features(**entry["features"])
+            learned = (arrays[f"modality{place}.{part}"] for part in _SCALER_ARRAYS)
+            scalers[entry["name"]] = Scaler(ValueProfile(**entry["profile"]), entry["method"], *learned)
+        n_features = sum(len(each.names) for each in features.values())
+        priors, trained, means = {}, {}, {}
+        for place, entry in enumerate(description["branches"]):
+            name, prefix = entry["name"], f"branch{place}"
+            each = [
+                Branch(Encoder(**entry["encoder"]), _restore(entry[kind], f"{prefix}.{kind}", arrays, n_features))
+                for kind in ["prior", "trained"]
+                if kind in entry
+            ]
+            priors[name], trained[name] = each[0], each[-1]
+            means[name] = ClassMeans(arrays[f"{prefix}.class_means"], arrays[f"{prefix}.class_sizes"])
+
+        design = Design(priors, setup.sample_key is not None, **description["fusion"])
+        state = cls(setup, features, design, description["priors"], description["task"], description["classes"])
+        design = replace(design, branches=trained)
+        network = state.untrained_network(design)
         network.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in network.state_dict()})
-        fitted = Fitted(
-            network,
-            Scaler(ValueProfile(**description["profile"]), arrays.get("counts"), arrays["mean"], arrays["scale"]),
-            arrays["class_means"],
-            arrays["class_sizes"],
-            pd.DataFrame(description["history"]).set_index("epoch"),
-            description["best_epoch"],
-            description["degree"],
-        )
+        history = pd.DataFrame(description["history"]).set_index("epoch").astype(float)
+        fitted = Fitted(design, network, scalers, means, history, description["best_epoch"], description["degree"])
         return replace(state, fitted=fitted)
+
+
+def _flatten(hierarchy: Hierarchy, prefix: str, arrays: Arrays) -> dict[str, list]:
+    """Put a hierarchy's masks among the arrays, and return its terms."""
+    for level, mask in enumerate(hierarchy.masks, start=1):
+        arrays[f"{prefix}.mask{level}"] = np.stack(mask.nonzero()).astype(np.int32)
+    return hierarchy.terms.to_dict("list")
+
+
+def _restore(terms: dict[str, list], prefix: str, arrays: Arrays, n_features: int) -> Hierarchy:
+    widths = [n_features, *np.bincount(terms["level"])[1:]]
+    masks = [
+        boolean_matrix(*arrays[f"{prefix}.mask{level}"], shape=(widths[level], widths[level - 1]))  # type: ignore[misc]
+        for level in range(1, len(widths))
+    ]
+    return Hierarchy(pd.DataFrame(terms), masks)

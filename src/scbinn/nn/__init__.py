@@ -1,17 +1,25 @@
 """Pathway-masked layers for PyTorch. They take tensors only."""
 
 from ._encoder import PathwayBlock, PathwayEncoder
+from ._ensemble import Ensemble
 from ._graph import CellGraph
 from ._kernels import plain_torch
 from ._linear import MaskedLinear
-from ._propagation import GATPropagation, GCNPropagation
+from ._pooling import AttentionPooling, MaxPooling, MeanPooling, MomentsPooling
+from ._propagation import GATPropagation, GCNPropagation, MessagePropagation
 from ._tiles import SparseTiles
 
 __all__ = [
+    "AttentionPooling",
     "CellGraph",
+    "Ensemble",
     "GATPropagation",
     "GCNPropagation",
     "MaskedLinear",
+    "MaxPooling",
+    "MeanPooling",
+    "MessagePropagation",
+    "MomentsPooling",
     "PathwayBlock",
     "PathwayEncoder",
     "SparseTiles",

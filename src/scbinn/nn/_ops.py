@@ -14,8 +14,10 @@ from ._tiles import SparseTiles
 def linear(x: Tensor | SparseTiles, pattern: Pattern, weight: Tensor) -> Tensor:
     """Compute `x @ W.T`, where `W` has `weight` at `pattern`, by the kernels if they apply. Tiles get no gradient."""
     fast = _kernels.applies(weight) and _kernels.applies(x.values if isinstance(x, SparseTiles) else x)
+    fast = fast and not pattern.crowded
     if isinstance(x, SparseTiles):
-        return _kernels.tiled_linear(x, pattern, weight) if fast else _SparseInputProduct.apply(weight, pattern, x)
+        z = _kernels.tiled_linear(x, pattern, weight) if fast else _SparseInputProduct.apply(weight, pattern, x)
+        return z if x.gaps is None else z.addmm(x.gaps[0], linear(x.gaps[1] * x.offset, pattern, weight), alpha=-1)
     if fast:
         return _kernels.dense_linear(x, pattern, weight)
     return _Product.apply(weight, pattern, x.T.contiguous()).T.contiguous()
@@ -24,7 +26,7 @@ def linear(x: Tensor | SparseTiles, pattern: Pattern, weight: Tensor) -> Tensor:
 @torch.enable_grad()
 def edge_sums(x: Tensor | SparseTiles, pattern: Pattern, y: Tensor) -> Tensor:
     """Compute `y.T @ x` at `pattern`, which is the gradient of `linear` with respect to its weights."""
-    if isinstance(x, Tensor) and _kernels.applies(x):
+    if isinstance(x, Tensor) and _kernels.applies(x) and not pattern.crowded:
         return _kernels.dense_edge_sums(x, pattern, y)
     weight = y.new_zeros(len(pattern), requires_grad=True)
     return torch.autograd.grad(linear(x, pattern, weight), weight, y)[0]
@@ -49,6 +51,8 @@ def attention(receiver_score: Tensor, sender_score: Tensor, pattern: Pattern) ->
 
 def _sampled_product(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
     """Compute `left @ right.T` at the pattern's places only."""
+    if pattern.crowded:
+        return (left @ right.T)[pattern.rows, pattern.columns]
     places = pattern.matrix(left.new_zeros(len(pattern)))
     return torch.sparse.sampled_addmm(places, left.contiguous(), right.T).values()
 

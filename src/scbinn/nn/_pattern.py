@@ -7,7 +7,8 @@ from torch import Tensor, nn
 class Pattern(nn.Module):
     """The places of a sparse matrix's entries, in row-major order, and the same for its transpose.
 
-    The values are kept apart, so that they can be parameters or attention weights.
+    The values are kept apart, so that they can be parameters or attention weights. Where a large matrix is
+    `crowded` with entries, dense products are faster.
     """
 
     rows: Tensor
@@ -22,6 +23,7 @@ class Pattern(nn.Module):
         self.shape = shape
         places = torch.unique(rows.long() * shape[1] + columns.long())
         rows, columns = places // shape[1], places % shape[1]
+        self.crowded = min(shape) >= 64 and len(places) > shape[0] * shape[1] / 4
         by_column = torch.argsort(columns, stable=True)
         indices = {
             "rows": rows,
@@ -38,11 +40,15 @@ class Pattern(nn.Module):
         return len(self.rows)
 
     def matrix(self, values: Tensor) -> Tensor:
-        """Return the CSR matrix that has these values."""
+        """Return the matrix that has these values: dense if crowded, else CSR."""
+        if self.crowded:
+            return values.new_zeros(self.shape).index_put_((self.rows, self.columns), values)
         return csr_tensor(self.row_starts, self.columns, values, self.shape)
 
     def transposed(self, values: Tensor) -> Tensor:
-        """Return its transpose, also as CSR."""
+        """Return its transpose, in the same layout."""
+        if self.crowded:
+            return self.matrix(values).T
         return csr_tensor(self.column_starts, self.rows_by_column, values[self.by_column], self.shape[::-1])
 
 

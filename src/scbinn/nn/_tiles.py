@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,9 @@ class SparseTiles:
     The matrix is its stored values plus an `offset` per feature, so a centred input stays sparse. Layers take a CSR
     tensor too, but then convert it at every call.
 
+    `gaps` marks blocks that were not measured, and are zero whatever the offset: which cells lack each modality
+    (cells x modalities), and which features each has (modalities x features).
+
     Examples
     --------
     >>> x = SparseTiles.from_csr(torch.tensor([[0.0, 2.0], [3.0, 0.0]]).to_sparse_csr(), offset=-torch.ones(2))
@@ -31,6 +34,7 @@ class SparseTiles:
     values: Tensor
     offset: Tensor
     shape: tuple[int, int]
+    gaps: tuple[Tensor, Tensor] | None = None
 
     @classmethod
     def from_csr(cls, x: Tensor, *, offset: Tensor | None = None, order: np.ndarray | None = None) -> Self:
@@ -56,10 +60,11 @@ class SparseTiles:
     def to(self, device: torch.device | str) -> Self:
         """Copy to a device."""
         starts, cells, values, offset = (p.to(device) for p in (self.starts, self.cells, self.values, self.offset))
-        return type(self)(starts, cells, values, offset, self.shape)
+        gaps = self.gaps and (self.gaps[0].to(device), self.gaps[1].to(device))
+        return replace(self, starts=starts, cells=cells, values=values, offset=offset, gaps=gaps)
 
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Yield a few tiles at a time, as their rows and a dense (features x cells) block of bounded size."""
+        """Yield a few tiles at a time, as their rows and a (features x cells) block of bounded size, gaps aside."""
         n_cells, n_features = self.shape
         step = max(1, _BLOCK_ELEMENTS // (n_features * SPARSE_TILE))
         for tile in range(0, self.n_tiles, step):

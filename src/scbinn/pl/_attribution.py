@@ -1,22 +1,28 @@
 import matplotlib.pyplot as plt
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scbinn import _slots, get
+from scbinn._data import Data
 from scbinn._messages import check_count
 
-from ._style import AGAINST, NEUTRAL, TOWARDS, wrapped
+from ._style import AGAINST, NEUTRAL, TOWARDS, contribution, wrapped
 
 
 def attribution(
-    data: AnnData, *, level: int = 1, n_top: int = 15, key: str = _slots.RESULTS, ax: Axes | None = None
+    data: Data,
+    *,
+    level: int = 1,
+    n_top: int = 15,
+    branch: str | None = None,
+    key: str = _slots.RESULTS,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw a bar for each of the largest scores, of either sign, in `get.attributions`. Unannotated units are grey.
 
     Parameters
     ----------
-    data, level, key
+    data, level, branch, key
         As in `get.attributions`.
     n_top
         The number of bars.
@@ -24,7 +30,7 @@ def attribution(
         Where to draw. By default in a new figure.
     """
     check_count("n_top", n_top)
-    table = get.attributions(data, level=level, key=key)
+    table = get.attributions(data, level=level, branch=branch, key=key)
     table = table[table["score"].abs().rank(method="first", ascending=False) <= n_top]
     params = _slots.read_attribution(data, key)["params"]
     if ax is None:
@@ -39,7 +45,7 @@ def attribution(
     ax.set_ylabel(f"Level {level} [measured features]" if level else "Feature")
     ax.set_ylim(len(table) - 0.4, -0.6)
     ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_xlabel(f"Mean contribution to log-odds\nin {params['n_cells']:,} {params['cells']} cells")
+    ax.set_xlabel(contribution(params, "\n"))
     ax.set_title(wrapped(params["target"], 30, 2))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(visible=False)

@@ -1,15 +1,15 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch, PathPatch, Rectangle
 from matplotlib.path import Path
 
 from scbinn import _slots, get
+from scbinn._data import Data
 
 from ._sankey_layout import GATHERED, node_table, place
-from ._style import AGAINST, NEUTRAL, TOWARDS, wrapped
+from ._style import AGAINST, NEUTRAL, TOWARDS, contribution, wrapped
 
 _FONT_SIZE = 9.0
 _BAR = 7.0
@@ -18,22 +18,24 @@ _CHARACTER = 0.6  # in font sizes
 _MAX_LINES = 3
 
 
-def sankey(data: AnnData, *, n_top: int = 10, key: str = _slots.RESULTS, ax: Axes | None = None) -> Axes:
-    """Draw how evidence flows from features through pathways to the class.
+def sankey(
+    data: Data, *, n_top: int = 10, branch: str | None = None, key: str = _slots.RESULTS, ax: Axes | None = None
+) -> Axes:
+    """Draw how evidence flows from features through pathways to the outcome.
 
     Widths are the sizes of the flows in `get.flows(data, n_top=n_top)`, and colour is their sign. Each name is
     followed by its score. A flow that passes no named node is narrowed and hatched if it would dwarf the others.
 
     Parameters
     ----------
-    data, key
+    data, branch, key
         As in `get.flows`.
     n_top
         The most named nodes in a column.
     ax
         Where to draw. By default in a new figure of a fitting size.
     """
-    flows = get.flows(data, n_top=n_top, key=key)
+    flows = get.flows(data, n_top=n_top, branch=branch, key=key)
     nodes = node_table(flows)
     n_rows, last = nodes.groupby("level").size().max(), flows["level"].max() + 1
     if ax is None:
@@ -72,7 +74,7 @@ def sankey(data: AnnData, *, n_top: int = 10, key: str = _slots.RESULTS, ax: Axe
             fontstyle="italic" if node in GATHERED else "normal",
             bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.6, "pad": 0.5},
         )
-    for left, title in zip(x, ["Features", *(f"Level {level}" for level in range(1, last)), "Class"], strict=True):
+    for left, title in zip(x, ["Features", *(f"Level {level}" for level in range(1, last)), "Outcome"], strict=True):
         ax.text(left, font / 2, title, fontsize=font + 1, fontweight="bold", va="top")
     _legend(ax, _slots.read_attribution(data, key)["params"], font, any_cut=ribbons["cut"].any())
     return ax
@@ -104,7 +106,7 @@ def _legend(ax: Axes, params: dict, font: float, *, any_cut: bool) -> None:
         handles.append(Patch(facecolor="none", edgecolor=NEUTRAL, hatch="////", linewidth=0, label="Not to scale"))
     ax.legend(
         handles=handles,
-        title=f"Mean contribution to log-odds in {params['n_cells']:,} {params['cells']} cells",
+        title=contribution(params, " "),
         loc="lower center",
         ncols=len(handles),
         frameon=False,

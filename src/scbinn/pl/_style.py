@@ -12,6 +12,11 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def contribution(params: dict, separator: str) -> str:
+    """Say what an attribution's scores are."""
+    return literal(f"Mean contribution to {params['quantity']}{separator}in {params['n_cases']:,} {params['cases']}")
+
+
 def wrapped(text: str, width: int, max_lines: int) -> str:
     """Break a name into lines. One that is too long loses its middle, since related names differ at their ends."""
     # A space after each underscore lets names such as MSigDB's break there.

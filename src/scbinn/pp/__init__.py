@@ -1,4 +1,4 @@
-"""Prepare an AnnData: pathway masks and cell graphs."""
+"""Prepare an AnnData or a MuData: pathway masks and cell graphs."""
 
 from ._masks import pathway_masks
 from ._neighbors import neighbors, spatial_neighbors

@@ -2,17 +2,26 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import pandas as pd
-from anndata import AnnData
 
-from scbinn import _slots
+from scbinn import _data, _slots
+from scbinn._data import Data
 from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._priors import BUNDLED, LAYERINGS, Hierarchy, Ontology, build_hierarchy, bundled_ontology, match_features
+from scbinn._priors import (
+    BUNDLED,
+    LAYERINGS,
+    NOT_INPUTS,
+    Hierarchy,
+    Matching,
+    Ontology,
+    build_hierarchy,
+    bundled_ontology,
+)
 
-from ._name_check import check_names
+from ._name_check import match_modalities
 
 
 def pathway_masks(
-    data: AnnData,
+    data: Data,
     ontology: str | Ontology | pd.DataFrame = "reactome",
     *,
     n_levels: int = 3,
@@ -20,8 +29,10 @@ def pathway_masks(
     min_genes: int = 1,
     max_genes: int | None = None,
     organism: Literal["human", "mouse", "other"] | None = None,
-    gene_symbols: str | None = None,
+    gene_symbols: str | Mapping[str, str] | None = None,
     synonyms: Mapping[str, str | Sequence[str]] | None = None,
+    modalities: str | Sequence[str] | None = None,
+    antibodies: bool | Mapping[str, bool] | None = None,
     key_added: str | None = None,
 ) -> None:
     """Wire the features to levels of pathways.
@@ -29,7 +40,8 @@ def pathway_masks(
     Parameters
     ----------
     data
-        Its features may be symbols, old symbols, or Ensembl, Entrez or UniProt ids.
+        Its features may be symbols, old symbols, or Ensembl, Entrez or UniProt ids, or antibody names. All
+        modalities of a MuData feed the same units.
     ontology
         The bundled "reactome", "go_bp" or "go_mf", an `Ontology`, or a decoupler net. A net's weights are ignored,
         except that a weight of zero is no edge.
@@ -44,26 +56,33 @@ def pathway_masks(
         The organism of the data. By default it is told from the names. Mouse genes reach a human ontology through
         orthologs. With "other", names are matched to the ontology's as they are.
     gene_symbols
-        A column of `var` to use in place of `var_names`.
+        A column of `var` to use in place of `var_names`, in the modalities that have it. Or a column by modality.
     synonyms
-        A feature's gene or genes by its name, overriding the gene tables.
+        A feature's gene or genes by its name, overriding the gene and antigen tables. A name may be "modality:name".
+        An empty list makes it an unannotated input, which is how to keep an isotype control.
+    modalities
+        The modalities of a MuData to use. By default all.
+    antibodies
+        Whether the features are antibodies, or that by modality. By default it is told from `var["feature_types"]`
+        and from the names of the modality and its features. Isotype controls and hashtags are not wired.
     key_added
         Where to store the masks. By default the bundled ontology's name, or else "custom".
 
     Returns
     -------
     Nothing. Writes `varm[key]` (features x level-1 units), `uns[key]` (terms, edges and parameters), and
-    columns of `var` that start with the key. Read them with `get.masks` and `get.mapping`.
+    columns of `var` that start with the key, in each modality. Read them with `get.masks` and `get.mapping`.
 
     Examples
     --------
     >>> import numpy as np, scbinn as sb
+    >>> from anndata import AnnData
     >>> adata = AnnData(np.ones((1, 2)), var=pd.DataFrame(index=["ISG15", "IGJ"]))
     >>> sb.pp.pathway_masks(adata)
     >>> sb.get.mapping(adata)["genes"].tolist()
     [['ISG15'], ['JCHAIN']]
     """
-    _slots.check_anndata(data)
+    _data.check_writable(data)
     check_choice("layering", layering, LAYERINGS)
     check_choice("organism", organism, [None, "human", "mouse", "other"])
     check_count("n_levels", n_levels)
@@ -73,28 +92,46 @@ def pathway_masks(
     prior = _as_ontology(ontology)
     key = key_added if key_added is not None else ontology if isinstance(ontology, str) else "custom"
     _slots.check_key(key)
-    if (key in data.varm and key not in data.uns and f"{key}_status" not in data.var) or (
-        key in data.uns and not (isinstance(data.uns[key], dict) and "terms" in data.uns[key])
-    ):
-        raise ValueError(f"{key!r} already holds something else in .uns or .varm. Choose another key_added.")
+    chosen = _chosen(data, modalities)
+    for owner in [data, *(_data.part(data, name) for name in chosen)]:
+        if (key in owner.varm and key not in owner.uns and f"{key}_status" not in owner.var) or (
+            key in owner.uns and not _slots.is_mask_record(owner.uns[key])
+        ):
+            raise ValueError(f"{key!r} already holds something else in .uns or .varm. Choose another key_added.")
 
-    names = _slots.feature_names(data, gene_symbols)
-    matching = match_features(names, prior, organism=organism, synonyms=synonyms)
-    check_names(data, names, matching, prior, gene_symbols=gene_symbols, organism=organism)
-    mapping = pd.DataFrame(matching.resolved).assign(feature=names)
-    limits = {"n_levels": n_levels, "min_genes": min_genes, "max_genes": max_genes}
+    matched = match_modalities(
+        data, chosen, prior, organism=organism, gene_symbols=gene_symbols, synonyms=synonyms, antibodies=antibodies
+    )
+    mapping = pd.concat(
+        [
+            pd.DataFrame(each.matching.resolved).assign(modality=name, feature=each.names)
+            for name, each in matched.items()
+        ],
+        ignore_index=True,
+    )
     hierarchy = build_hierarchy(
         prior,
-        matching,
+        Matching.joined([each.matching for each in matched.values()]),
         _slots.gene_labels(mapping),
         layering=layering,
         n_levels=n_levels,
         min_genes=min_genes,
         max_genes=max_genes,
     )
-    params = {"release": prior.release, "layering": layering, "organism": matching.organism, **limits}
-    _slots.write_masks(data, key, hierarchy, mapping, params | {"gene_symbols": gene_symbols})
+    limits = {"n_levels": n_levels, "min_genes": min_genes, "max_genes": max_genes}
+    params = {"release": prior.release, "layering": layering, **limits}
+    _slots.write_masks(data, key, hierarchy, mapping, params, {name: each.params for name, each in matched.items()})
     _report(key, hierarchy, mapping)
+
+
+def _chosen(data: Data, modalities: str | Sequence[str] | None) -> list[str]:
+    """List the modalities to wire. In the order of their names, they give the same units however they are stored."""
+    if modalities is None:
+        return sorted(name for name, adata in _data.modalities(data).items() if adata.n_vars)
+    wanted = dict.fromkeys([modalities] if isinstance(modalities, str) else modalities, True)
+    if not wanted:
+        raise ValueError("modalities is empty. Name at least one, or leave it out.")
+    return sorted(name for name, is_wanted in _data.by_modality(data, wanted, "modalities").items() if is_wanted)
 
 
 def _as_ontology(ontology: str | Ontology | pd.DataFrame) -> Ontology:
@@ -114,12 +151,14 @@ def _as_ontology(ontology: str | Ontology | pd.DataFrame) -> Ontology:
 
 
 def _report(key: str, hierarchy: Hierarchy, mapping: pd.DataFrame) -> None:
-    placed = (hierarchy.pathway_counts() > 0).sum()
     rest = "are left out" if hierarchy.terms["annotated"].all() else "go through unannotated units"
-    statuses = ", ".join(f"{count:,} {status}" for status, count in mapping["status"].value_counts().items())
-    logger.info(
-        f"{key}: {placed:,} of {len(mapping):,} features reach a pathway"
-        + (f", and the rest {rest}" if placed < len(mapping) else "")
-        + f". Units per level: {', '.join(f'{mask.shape[0]:,}' for mask in hierarchy.masks)}. "
-        + f"Names: {statuses} (see sb.get.mapping)."
-    )
+    for modality, table in mapping.assign(placed=hierarchy.pathway_counts() > 0).groupby("modality"):
+        placed, n_controls = table["placed"].sum(), table["status"].isin(NOT_INPUTS).sum()
+        statuses = ", ".join(f"{count:,} {status}" for status, count in table["status"].value_counts().items())
+        logger.info(
+            f"{key}{f' in {modality}' if modality else ''}: {placed:,} of {len(table):,} features reach a pathway"
+            + (f", {n_controls:,} controls and hashtags are not inputs" if n_controls else "")
+            + (f", and the rest {rest}" if placed + n_controls < len(table) else "")
+            + f". Names: {statuses} (see sb.get.mapping)."
+        )
+    logger.info(f"Units per level: {', '.join(f'{mask.shape[0]:,}' for mask in hierarchy.masks)}.")

@@ -1,28 +1,82 @@
-"""Refusing feature names that are not gene names, and finding the column that holds them."""
+"""Matching each modality's names, refusing those that are not gene names, and finding the column that holds them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from anndata import AnnData
 
-from scbinn import _slots
-from scbinn._messages import examples
+from scbinn import _data, _slots
+from scbinn._data import Data
+from scbinn._messages import check_choice, examples, of
 from scbinn._priors import Matching, Ontology, match_features
 
 _MAX_ROW_NUMBER = 100_000
 
 
-def check_names(
-    adata: AnnData,
-    names: list[str],
-    matching: Matching,
+class Matched(NamedTuple):
+    """One modality's feature names, what they were taken to be, and how they were read."""
+
+    names: list[str]
+    matching: Matching
+    params: dict[str, Any]
+
+
+def match_modalities(
+    data: Data,
+    chosen: Sequence[str],
     ontology: Ontology,
     *,
-    gene_symbols: str | None,
     organism: str | None,
+    gene_symbols: str | Mapping[str, str] | None,
+    synonyms: Mapping[str, str | Sequence[str]] | None,
+    antibodies: bool | Mapping[str, bool] | None,
+) -> dict[str, Matched]:
+    """Match the `chosen` modalities. Some may match nothing, as microRNAs do, but not all."""
+    modalities = {name: _data.modalities(data)[name] for name in chosen}
+    columns, panels = (
+        _data.by_modality(data, gene_symbols, "gene_symbols"),
+        _data.by_modality(data, antibodies, "antibodies"),
+    )
+    if isinstance(gene_symbols, str) and any(gene_symbols in adata.var for adata in modalities.values()):
+        columns = {name: gene_symbols if gene_symbols in adata.var else None for name, adata in modalities.items()}
+    names = {name: _data.feature_names(adata, columns[name]) for name, adata in modalities.items()}
+    for name, adata in modalities.items():
+        check_choice("antibodies", panels[name], [None, True, False])
+        panels[name] = _data.holds_antibodies(name, adata, names[name]) if panels[name] is None else bool(panels[name])
+
+    matched: dict[str, Matched] = {}
+    likely = None
+    # The longest list of genes goes first, and tells the panels their organism.
+    for name in sorted(chosen, key=lambda name: (panels[name], -len(names[name]))):
+        own = dict(synonyms or {})
+        own |= {key.removeprefix(f"{name}:"): genes for key, genes in own.items() if str(key).startswith(f"{name}:")}
+        options = {"organism": organism, "antibodies": panels[name], "likely": likely}
+        matching = match_features(names[name], ontology, synonyms=own, **options)
+        _check_names(modalities[name], names[name], matching, ontology, _source(name, columns[name]), options)
+        likely = likely or (matching.organism if matching.n_matched else None)
+        params = {"organism": matching.organism, "gene_symbols": columns[name], "antibodies": panels[name]}
+        matched[name] = Matched(names[name], matching, params)
+    if likely is None:
+        name, first = next(iter(matched.items()))
+        raise ValueError(
+            f"No feature matches a gene of the ontology. {_source(name, columns[name])} has {examples(first.names)}; "
+            f"the ontology has {examples(ontology.annotations['gene'].unique())}. The names were read as organism="
+            f"{first.matching.organism!r}. Set organism=, gene_symbols= or synonyms=."
+        )
+    return {name: matched[name] for name in chosen}
+
+
+def _source(modality: str, column: str | None) -> str:
+    return ("var_names" if column is None else f"var[{column!r}]") + of(modality)
+
+
+def _check_names(
+    adata: AnnData, names: list[str], matching: Matching, ontology: Ontology, source: str, options: dict[str, Any]
 ) -> None:
-    """Refuse names that match nothing, or that match only because row numbers look like Entrez ids."""
+    """Refuse names that a column of `var` would beat, or that match only because row numbers look like Entrez ids."""
     numeric = all(name.isdecimal() for name in names)
     if not numeric and _share_known(matching) >= 0.1 and matching.n_matched:
         return
-    source = "var_names" if gene_symbols is None else f"var[{gene_symbols!r}]"
     row_numbers = numeric and _are_row_numbers(sorted(map(int, names)), matching)
 
     ours = tuple(f"{key}_" for key in _slots.mask_keys(adata))
@@ -31,9 +85,7 @@ def check_names(
         for name, dtype in adata.var.dtypes.items()
         if isinstance(name, str) and dtype.kind in "OSU" and not name.startswith(ours)
     ]
-    others = {
-        column: match_features(_slots.feature_names(adata, column), ontology, organism=organism) for column in columns
-    }
+    others = {column: match_features(_data.feature_names(adata, column), ontology, **options) for column in columns}
     best = max(others, key=lambda column: others[column].n_matched, default=None)
     if best is not None and others[best].n_matched:
         agree = sum(a.genes == b.genes != () for a, b in zip(matching.resolved, others[best].resolved, strict=True))
@@ -47,12 +99,6 @@ def check_names(
         raise ValueError(
             f"{source} ({examples(names)}) look like row numbers, not Entrez ids. "
             "Put gene names in var_names, or in a column of var that you name with gene_symbols=."
-        )
-    if not matching.n_matched:
-        raise ValueError(
-            f"No feature matches a gene of the ontology. {source} has {examples(names)}; the ontology has "
-            f"{examples(ontology.annotations['gene'].unique())}. The names were read as organism="
-            f"{matching.organism!r}. Set organism=, gene_symbols= or synonyms=."
         )
 
 

@@ -1,29 +1,32 @@
 import re
 import warnings
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
-from anndata.utils import make_index_unique
+import torch
 
 from scbinn import _slots
 from scbinn._attribution import Attribution, PathIntegral
+from scbinn._data import Data, check_writable, locate
 from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._training import Batches, available_bytes, too_large
+from scbinn._training import available_bytes, too_large
 from scbinn.model._binn import BINN, check_model
-from scbinn.model._labels import Label, class_index, encode
+from scbinn.model._inputs import Inputs
+from scbinn.model._labels import Label, class_index, encode, numbers
 from scbinn.nn._kernels import kernel_threads
 
+from ._attribution_tables import node_tables, summaries
+
 _REST = "other"
+_SIDES = ["low", "high"]
 _SCORES_PER_LEVEL = 10**8
 _PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
 def attribute(
-    data: AnnData,
+    data: Data,
     model: BINN,
     *,
     target: Label | None = None,
@@ -36,10 +39,10 @@ def attribute(
     batch_size: int | None = None,
     key_added: str = _slots.RESULTS,
 ) -> None:
-    """Find what each feature, pathway and edge adds to the log-odds of one class.
+    """Find what each feature, pathway and edge adds to the log-odds of one class, to a value, or to a risk.
 
-    The reference is the mean training cell of the other classes. A positive score means towards the target, whether
-    the genes are up or down.
+    The reference is each branch's mean training cell of the other classes. A positive score means towards the target,
+    whether the genes are up or down.
 
     Parameters
     ----------
@@ -48,7 +51,8 @@ def attribute(
     model
         A trained model.
     target
-        The class to explain. Of two classes, by default the second in sorted order.
+        The class to explain. Of two classes, by default the second in sorted order. A value or a risk has the classes
+        "high" (the default) and "low", on either side of its training mean.
     method
         Integrated gradients.
     features
@@ -64,38 +68,45 @@ def attribute(
     Returns
     -------
     Nothing. Writes per-cell scores to `obsm[key + "_level0"]` (features) and up, and the summaries behind
-    `get.attributions` and `get.flows` to `uns[key + "_attribution"]`. The summaries explain the cells labelled as the
-    target or, if there are none, those predicted as it.
+    `get.attributions` and `get.flows` to `uns[key + "_attribution"]`. The summaries explain the cells or samples
+    labelled as the target or, if there are none, those predicted as it.
     """
-    _slots.check_anndata(data)
+    check_writable(data)
     _slots.check_key(key_added)
     check_model(model)
     check_choice("method", method, ["integrated_gradients"])
     if n_steps is not None:
         check_count("n_steps", n_steps)
-    index = _target_index(model, target)
-    nodes = _nodes(model)
+    fitted, classes = model._fitted(), model.classes or _SIDES
+    if target is None and len(classes) > 2:
+        raise ValueError(f"Say which class to explain with target=. The classes: {examples(classes, 30)}.")
+    index = 1 if target is None else class_index(target, classes, "target")
+    quantity = "log-odds" if model.classes else "log hazard" if model.task == "survival" else model._state.columns[0]
+    label = str(classes[index]) if model.classes else f"{classes[index]} {model._state.columns[0]}"
+    nodes = node_tables(model._state.features, fitted.design)
+    levels = [pd.concat(each).drop_duplicates("id") for each in zip(*nodes.values(), strict=True)]
     affordable = max(10, _SCORES_PER_LEVEL // data.n_obs)
     features = min(affordable, 1000) if features is None else features
     n_units = min(affordable, _slots.MAX_COLUMNS - 1) if n_units is None else n_units
-    _check_size(features, n_units, nodes, data.n_obs)
+    _check_size(features, n_units, levels, data.n_obs)
 
     with kernel_threads():
         checks = {"fill_missing": fill_missing, "check_scale": check_scale}
         inputs = model._inputs(data, **checks, batch_size=batch_size, copies=_PASSES_HELD)
         # A feature that was not measured sits at its training mean all along the path, and so gets no credit.
-        reference = np.where(inputs.absent, 0, model._fitted().mean_of_others(index))
-        selected, cells = _target_cells(data, model, inputs.batches, index)
-        path = PathIntegral(model.module, inputs.batches, inputs.graph, reference, index, selected)
-        result, label = path.integrate(n_steps), model.classes[index]
-        scores, flows = _summaries(model, nodes, result, str(label))
-        frames = [
-            _frame(data, path, result, level, table, n_units if level else features)
-            for level, table in enumerate(scores)
-        ]
+        absent = np.concatenate([values.absent for values in inputs.cohort.values.values()])
+        references = {name: np.where(absent, 0, means.of_others(index)) for name, means in fitted.class_means.items()}
+        selected, kind = _target_cases(model, inputs, index)
+        path = PathIntegral(model.module, inputs.cohort, inputs.batches, references, index, selected)
+        result = path.integrate(n_steps)
+    # A job of its own, so that the integral's buffers are free before the tables take their place.
+    with kernel_threads():
+        scores, flows = summaries(nodes, fitted.design, result.flows, label)
+        chosen = [_columns(table, scores, n_units if level else features) for level, table in enumerate(levels)]
+        frames = [_frame(data, path, result, nodes, table, ids) for table, ids in zip(levels, chosen, strict=True)]
     if result.error > 0.01:
         warnings.warn(
-            f"With {result.n_steps} steps, attributions miss the change in log-odds by {result.error:.1%}. "
+            f"With {result.n_steps} steps, attributions miss the change in {quantity} by {result.error:.1%}. "
             "Raise n_steps.",
             stacklevel=2,
         )
@@ -105,14 +116,15 @@ def attribute(
     for level in range(len(frames)):
         data.obsm[f"{key_added}_level{level}"] = frames.pop(0)
     data.uns[f"{key_added}_attribution"] = {
-        "scores": pd.concat(scores, ignore_index=True),
+        "scores": scores,
         "flows": flows,
         "params": {
-            "target": str(label),
+            "target": label,
+            "quantity": quantity,
             "method": method,
             "reference": "mean training cell of the other classes",
-            "cells": cells,
-            "n_cells": int(selected.sum()),
+            "cases": f"{kind} {inputs.cases.noun}",
+            "n_cases": int(selected.sum()),
             "n_obs": data.n_obs,
             "change": float(result.change[selected].mean()),
             "n_steps": result.n_steps,
@@ -120,50 +132,27 @@ def attribute(
         },
     }
     logger.info(
-        f"Explained {label!r} in {int(selected.sum()):,} {cells} cells. Their log-odds differ from the reference's by "
-        f"{result.change[selected].mean():+.2f}, and attributions add up to that within {result.error:.2%}."
+        f"Explained {label!r} in {int(selected.sum()):,} {kind} {inputs.cases.noun}. They lie "
+        f"{result.change[selected].mean():+.3g} in {quantity} towards it from the reference, and attributions add up "
+        f"to that within {result.error:.2%}."
     )
 
 
-def _target_index(model: BINN, target: Label | None) -> int:
-    if target is not None:
-        return class_index(target, model.classes, "target")
-    if len(model.classes) > 2:
-        raise ValueError(f"Say which class to explain with target=. The classes: {examples(model.classes, 30)}.")
-    return 1
+def _target_cases(model: BINN, inputs: Inputs, index: int) -> tuple[np.ndarray, str]:
+    cases, covered, key = inputs.cases, inputs.cohort.covered, model._state.setup.labels_key
+    threshold = float(model.module.centre) if model.task == "regression" else 0.0
 
+    def on_side(values: np.ndarray) -> np.ndarray:
+        return values > threshold if index else values <= threshold
 
-def _target_cells(adata: AnnData, model: BINN, batches: Batches, index: int) -> tuple[np.ndarray, str]:
-    key = model._state.setup.labels_key
-    if key in adata.obs and (labelled := encode(_slots.lookup(adata, "obs", key, key), model.classes) == index).any():
-        return labelled, "labelled"
-    predicted = model.module.predict(batches).argmax(dim=1).numpy() == index
-    return (predicted, "predicted") if predicted.any() else (~predicted, "non-target")
-
-
-def _nodes(model: BINN) -> list[pd.DataFrame]:
-    """List the features, then each level's units."""
-    features, hierarchy = model._state.features, model._state.hierarchy
-    ids = make_index_unique(pd.Index(features.names))
-    genes = pd.DataFrame({"id": ids, "name": features.readable(), "level": 0, "annotated": True, "n_features": 1})
-    sizes = enumerate(accumulate(hierarchy.masks, lambda below, mask: mask @ below), start=1)
-    return [genes, *(hierarchy.units(level).assign(n_features=reach.sum(axis=1)) for level, reach in sizes)]
-
-
-def _summaries(
-    model: BINN, nodes: list[pd.DataFrame], result: Attribution, outcome: str
-) -> tuple[list[pd.DataFrame], pd.DataFrame]:
-    """Tabulate the flows, and score each node by the flow that leaves it."""
-    ids = [*(level["id"].to_numpy() for level in nodes), np.array([outcome], dtype=object)]
-    places = [mask.nonzero() for mask in model._state.hierarchy.masks]
-    places.append((np.zeros(len(nodes[-1]), dtype=int), np.arange(len(nodes[-1]))))
-    scores, flows = [], []
-    for level, ((targets, sources), values) in enumerate(zip(places, result.flows, strict=True)):
-        flow = values.numpy()
-        scores.append(nodes[level].assign(score=np.bincount(sources, flow, len(nodes[level]))))
-        edges = {"level": level, "source": ids[level][sources], "target": ids[level + 1][targets], "flow": flow}
-        flows.append(pd.DataFrame(edges))
-    return scores, pd.concat(flows, ignore_index=True)
+    if model.task != "survival" and locate(cases.data, key, lambda owner, name: name in owner.obs):
+        labels = cases.column(key, "labels_key")
+        labelled = encode(labels, model.classes) == index if model.classes else on_side(numbers(labels, "labels_key"))
+        if (labelled & covered).any():
+            return labelled & covered, "labelled"
+    outputs = model.module.predict(inputs.batches, len(covered)).numpy()
+    predicted = covered & (outputs.argmax(axis=1) == index if model.classes else on_side(outputs[:, 0]))
+    return (predicted, "predicted") if predicted.any() else (covered, "non-target")
 
 
 def _check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.DataFrame], n_cells: int) -> None:
@@ -184,25 +173,34 @@ def _check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.Data
 
 def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
     names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    if unknown := sorted(set(names).difference(genes["id"], genes["name"]), key=str):
+    bare = genes["name"].str.replace(r" \([^()]*\)$", "", regex=True)  # without the modality
+    if unknown := sorted(set(names).difference(genes["id"], genes["name"], bare), key=str):
         raise ValueError(f"features names {examples(unknown)}, which the model lacks. It has {examples(genes['id'])}.")
-    return np.flatnonzero(genes["id"].isin(names) | genes["name"].isin(names))
+    return np.flatnonzero(genes["id"].isin(names) | genes["name"].isin(names) | bare.isin(names))
 
 
-def _strongest(scores: pd.Series, n: int | np.integer) -> np.ndarray:
-    return np.sort(np.argsort(-scores.abs().to_numpy(), kind="stable")[:n])
+def _columns(nodes: pd.DataFrame, scores: pd.DataFrame, wanted: int | Sequence[str]) -> np.ndarray:
+    """Choose among a level's nodes by name, or by their score over all branches."""
+    if not isinstance(wanted, int | np.integer):
+        return _named(wanted, nodes)
+    totals = scores[scores["level"] == nodes["level"].iloc[0]].groupby("id")["score"].sum()
+    return np.sort(np.argsort(-totals.reindex(nodes["id"], fill_value=0).abs().to_numpy(), kind="stable")[:wanted])
 
 
 def _frame(
-    adata: AnnData,
+    data: Data,
     path: PathIntegral,
     result: Attribution,
-    level: int,
+    branches: Mapping[str, list[pd.DataFrame]],
     nodes: pd.DataFrame,
-    wanted: int | Sequence[str],
+    columns: np.ndarray,
 ) -> pd.DataFrame:
-    """Label a level's per-cell scores. Nodes without a column of their own are summed in a last one."""
-    columns = _strongest(nodes["score"], wanted) if isinstance(wanted, int | np.integer) else _named(wanted, nodes)
+    """Sum a level's per-cell scores over the branches. Nodes without a column of their own are summed in a last one."""
+    level, ids = nodes["level"].iloc[0], pd.Index(nodes["id"])[columns]
     names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1] if len(columns) < len(nodes) else columns]
-    values = path.cells(result, level, columns)[:, : len(names)]
-    return pd.DataFrame(values, index=adata.obs_names, columns=names, copy=False)
+    values = torch.zeros(data.n_obs, len(names))
+    for name, tables in branches.items():
+        path.add_cells(result, name, level, ids.get_indexer(tables[level]["id"]), values)
+    if len(names) > len(ids):
+        values[:, -1] = result.totals[level] - values.sum(dim=1)
+    return pd.DataFrame(values.numpy(), index=data.obs_names, columns=names, copy=False)

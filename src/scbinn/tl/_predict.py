@@ -1,12 +1,16 @@
+import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from scbinn import _slots
+from scbinn._data import Data, check_writable
 from scbinn.model._binn import BINN, check_model
+from scbinn.nn._kernels import kernel_threads
+
+_WRITTEN = {"obs": ["prediction", "attention"], "obsm": ["probabilities", "attention_weights"], "uns": ["samples"]}
 
 
 def predict(
-    data: AnnData,
+    data: Data,
     model: BINN,
     *,
     fill_missing: bool = False,
@@ -27,13 +31,32 @@ def predict(
 
     Returns
     -------
-    Nothing. Writes the likeliest class to `obs[key + "_prediction"]`, and a column per class to
+    Nothing. Writes the likeliest class, the value or the risk to `obs[key + "_prediction"]`, and a column per class to
     `obsm[key + "_probabilities"]`. In column names, "|" stands for "/".
+
+    With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. Attention
+    pooling adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has those
+    weights relative to the average cell of the same sample and branch, which is 1, so that samples compare.
     """
-    _slots.check_anndata(data)
+    check_writable(data)
     _slots.check_key(key_added)
     check_model(model)
-    probabilities = model.predict(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-    data.obsm[f"{key_added}_probabilities"] = probabilities.set_axis(_slots.column_names(model.classes), axis=1)
-    likeliest = probabilities.to_numpy().argmax(axis=1)
-    data.obs[f"{key_added}_prediction"] = pd.Categorical.from_codes(likeliest, model.classes)
+    with kernel_threads():
+        inputs = model._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
+        table, weights = model._predictions(inputs), model._attention(inputs)
+    table, case_of = table.set_axis(_slots.column_names(table.columns), axis=1), inputs.cohort.case_of
+
+    for slot, names in _WRITTEN.items():
+        for name in {f"{key_added}_{name}" for name in names} & set(getattr(data, slot)):
+            del getattr(data, slot)[name]
+    if model.classes:
+        likeliest = np.where(inputs.cohort.covered, table.to_numpy().argmax(axis=1), -1)
+        data.obsm[f"{key_added}_probabilities"] = table.iloc[case_of].set_axis(data.obs_names)
+        data.obs[f"{key_added}_prediction"] = pd.Categorical.from_codes(likeliest[case_of], model.classes)
+    else:
+        data.obs[f"{key_added}_prediction"] = table.to_numpy()[case_of, 0]
+    if inputs.cases.samples is not None:
+        data.uns[f"{key_added}_samples"] = table.set_axis(table.index.astype(str).rename(None))
+    if not weights.empty:
+        data.obsm[f"{key_added}_attention_weights"] = weights.set_axis(_slots.column_names(weights.columns), axis=1)
+        data.obs[f"{key_added}_attention"] = (weights * weights.groupby(case_of).transform("count")).mean(axis=1).array

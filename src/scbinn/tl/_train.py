@@ -1,13 +1,11 @@
-from collections.abc import Mapping
 from typing import Any
 
-from anndata import AnnData
-
-from scbinn._encoder import Encoder
+from scbinn._data import Data
 from scbinn.model import BINN
+from scbinn.model._branches import Encoders
 
 
-def train(data: AnnData, encoders: Encoder | Mapping[str, Encoder] | None = None, **train_args: Any) -> BINN:
+def train(data: Data, encoders: Encoders = None, **train_args: Any) -> BINN:
     """Build a model and train it.
 
     Parameters

@@ -9,7 +9,7 @@ from ._autograd import (
     propagated,
     tiled_linear,
 )
-from ._runtime import applies, kernel_threads, plain_torch
+from ._runtime import applies, kernel_threads, one_job, plain_torch
 
 __all__ = [
     "BlockSettings",
@@ -19,6 +19,7 @@ __all__ = [
     "fused_block",
     "gated_messages",
     "kernel_threads",
+    "one_job",
     "plain_torch",
     "propagated",
     "tiled_linear",

@@ -126,6 +126,8 @@ def tiled_product(
         if backward:
             _transpose(z, first, units, 0, size, n_units)
         for column in range(n_genes):
+            if column_starts[column] == column_starts[column + 1]:
+                continue
             zero, place = offset[column], uintp(tile * n_genes + column)
             for cell in range(SPARSE_TILE):
                 gene[0, cell] = zero

@@ -1,6 +1,7 @@
 """When the kernels apply, and running them on several threads."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -14,6 +15,8 @@ from torch import Tensor
 from scbinn._jit import reusing_buffers
 
 _WORK_PER_THREAD = 2**19  # Below this many elements, waking a thread costs more than it saves.
+# torch's thread count and random state belong to the whole process, so jobs in several threads take turns.
+one_job = threading.RLock()
 _enabled = ContextVar("kernels_enabled", default=True)
 _lent_threads: ContextVar[int | None] = ContextVar("lent_threads", default=None)
 
@@ -40,18 +43,19 @@ def kernel_threads(n_processes: int = 1) -> Iterator[None]:
     After each parallel operation torch's threads spin for a while, on the cores that the next kernel needs.
     `n_processes` share this machine's cores.
     """
-    n_torch = torch.get_num_threads()
-    token = _lent_threads.set(
-        _n_threads() if n_processes == 1 else max(1, min(_n_threads(), (os.cpu_count() or 1) // n_processes))
-    )
-    if _enabled.get():
-        torch.set_num_threads(1)
-    try:
-        with reusing_buffers():
-            yield
-    finally:
-        torch.set_num_threads(n_torch)
-        _lent_threads.reset(token)
+    with one_job:
+        n_torch = torch.get_num_threads()
+        token = _lent_threads.set(
+            _n_threads() if n_processes == 1 else max(1, min(_n_threads(), (os.cpu_count() or 1) // n_processes))
+        )
+        if _enabled.get():
+            torch.set_num_threads(1)
+        try:
+            with reusing_buffers():
+                yield
+        finally:
+            torch.set_num_threads(n_torch)
+            _lent_threads.reset(token)
 
 
 def run(function: Callable, n_items: int, work: int, *arguments: object) -> list:

@@ -1,0 +1,189 @@
+"""Checked access to what the user keeps in an AnnData or a MuData. An AnnData is its own only modality, named ""."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+
+from scbinn._messages import examples
+from scbinn._priors import looks_like_antibodies
+
+Data: TypeAlias = AnnData | MuData
+
+_PANEL_NAME = re.compile(r"prot(eins?)?|adts?|cite(.?seq)?|ab(.?seq)?|antibod.*|htos?|hash.*", re.IGNORECASE)
+_MAX_PANEL = 600  # A larger "protein" modality is mass spectrometry.
+
+
+def check_data(data: object) -> None:
+    """Refuse anything but an AnnData with cells and features, or a MuData whose cells are those of its modalities."""
+    if not isinstance(data, AnnData | MuData):
+        raise TypeError(f"Expected an AnnData or a MuData, not a {type(data).__name__}.")
+    if 0 in data.shape:
+        raise ValueError(f"The data is empty: it has {data.n_obs} cells and {data.n_vars} features.")
+    if isinstance(data, AnnData):
+        return
+    if data.axis == 1 or not all(isinstance(adata, AnnData) for adata in data.mod.values()):
+        raise ValueError("A MuData's modalities must be AnnData objects that share their cells (axis=0).")
+    rows = np.concatenate([modality_rows(data, name) for name in data.mod])
+    if (rows < 0).any() or not np.bincount(rows, minlength=data.n_obs).all():
+        raise ValueError("The MuData lists other cells than its modalities have. Call mdata.update() after filtering.")
+
+
+def check_writable(data: Data) -> None:
+    """Refuse, before any work, data that could not take the results."""
+    check_data(data)
+    if data.is_view and data.isbacked:
+        raise ValueError(
+            "This is a subset of a backed file, and nothing can be written into it. Make this call on the whole object "
+            "or on subset.to_memory(). sb.tl.train and model.predict take such a subset as it is."
+        )
+
+
+def modalities(data: Data) -> dict[str, AnnData]:
+    """Return the modalities by name."""
+    return dict(data.mod) if isinstance(data, MuData) else {"": data}
+
+
+def modality_rows(data: Data, name: str) -> np.ndarray:
+    """Find each cell of a modality in the data, by name."""
+    cells = data.mod[name].obs_names if name else data.obs_names
+    if cells.equals(data.obs_names):
+        return np.arange(data.n_obs)
+    if not (cells.is_unique and data.obs_names.is_unique):
+        repeated = [*cells[cells.duplicated()], *data.obs_names[data.obs_names.duplicated()]]
+        raise ValueError(
+            f"Cell names repeat ({examples(repeated, 3)}), so {name!r} cannot be aligned with the other modalities. "
+            "Give each cell one name that is the same in all of them."
+        )
+    return data.obs_names.get_indexer(cells)
+
+
+def qualified(modality: str, key: str) -> str:
+    """Write a key as "modality:key"."""
+    return f"{modality}:{key}" if modality else key
+
+
+def locate(data: Data, key: str, has: Callable[[Data, str], bool]) -> list[tuple[str, str]]:
+    """List the modalities that have a key, with their own spelling of it. The data itself comes before its modalities.
+
+    A "modality:key" is read from the modality, since the MuData's copy of it may be stale.
+    """
+    inner = {name: adata for name, adata in modalities(data).items() if name}
+    name, _, rest = key.partition(":")
+    if name in inner and has(inner[name], rest):
+        return [(name, rest)]
+    return [("", key)] if has(data, key) else [(name, key) for name, adata in inner.items() if has(adata, key)]
+
+
+def part(data: Data, modality: str) -> Data:
+    """Return what `locate` names."""
+    return data.mod[modality] if modality else data
+
+
+def keys(data: Data, slot: str) -> list[str]:
+    """List a slot's keys, with those of the modalities as "modality:key"."""
+    owners = {"": data} | modalities(data)
+    found = [qualified(name, str(key)) for name, owner in owners.items() for key in getattr(owner, slot) if key]
+    return [key for key in dict.fromkeys(found) if slot == "obs" or key not in owners]
+
+
+def lookup(data: Data, slot: str, key: str, argument: str) -> tuple[Any, np.ndarray]:
+    """Return what a slot has under a key, and the data's rows that its owner has. Or say what is there instead."""
+    places = _places(data, slot, key, argument)
+    if len(places) > 1:
+        raise KeyError(f"{argument}={key!r} could mean {examples(qualified(*place) for place in places)}. Say which.")
+    return _read(data, slot, *places[0])
+
+
+def obs_column(data: Data, key: str, argument: str) -> pd.Series:
+    """Return a value per cell. A column that only the modalities have is pieced together from them."""
+    columns = []
+    for place in _places(data, "obs", key, argument):
+        column, rows = _read(data, "obs", *place)
+        if len(rows) < data.n_obs and column.dtype.kind in "biu":  # With NaN in the gaps, these would become floats.
+            column = column.convert_dtypes()
+        columns.append(column.set_axis(rows).reindex(range(data.n_obs)) if place[0] else column)
+    merged = columns[0]
+    for other in columns[1:]:
+        if merged.dtype != other.dtype:
+            merged, other = merged.astype(object), other.astype(object)
+        both = (merged.notna() & other.notna()).to_numpy()
+        if (differ := merged[both].to_numpy() != other[both].to_numpy()).any():
+            raise ValueError(
+                f"The modalities disagree on {argument}={key!r}, as for cell {data.obs_names[both][differ][0]!r}. "
+                f"Name one of them, as in {qualified(*_places(data, 'obs', key, argument)[0])!r}."
+            )
+        merged = merged.where(merged.notna(), other)
+    return merged.set_axis(data.obs_names).rename(key)
+
+
+def complete_column(data: Data, key: str, argument: str) -> pd.Series:
+    """Return a column that puts every cell in a group."""
+    column = obs_column(data, key, argument)
+    if column.isna().any():
+        raise ValueError(
+            f"{argument}={key!r} is missing for {column.isna().sum()} cell(s), such as "
+            f"{examples(column.index[column.isna()], 3)}. Give them a group, or drop them."
+        )
+    return column
+
+
+def group_codes(data: Data, keys: Iterable[str], argument: str) -> np.ndarray:
+    """Return each cell's group as a number, in the order of the groups' names."""
+    text = pd.DataFrame({key: complete_column(data, key, argument).astype(str).to_numpy() for key in keys})
+    return text.groupby(list(text)).ngroup().to_numpy()
+
+
+def by_modality(data: Data, value: Any, argument: str) -> dict[str, Any]:
+    """Spell out an argument that is one value for all modalities, "modality:value", or a value by modality."""
+    names = list(modalities(data))
+    if isinstance(value, str) and ":" in value and value.partition(":")[0] in filter(None, names):
+        value = dict([value.split(":", 1)])
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(names, value)
+    if unknown := [name for name in value if name not in names]:
+        has = f"The data has {examples(names)}" if any(names) else "An AnnData takes one value"
+        raise ValueError(f"{argument} names {examples(unknown)}, which is no modality. {has}.")
+    return {name: value.get(name) for name in names}
+
+
+def feature_names(adata: AnnData, gene_symbols: str | None) -> list[str]:
+    """Name the features by the `var` column that the user chose, or else by `var_names`."""
+    if gene_symbols is None:
+        return [str(name) for name in adata.var_names]
+    column = lookup(adata, "var", gene_symbols, "gene_symbols")[0].astype(object).convert_dtypes().astype("string")
+    return [symbol.strip() or name for symbol, name in zip(column.fillna(""), adata.var_names, strict=True)]
+
+
+def holds_antibodies(modality: str, adata: AnnData, names: list[str]) -> bool:
+    """Tell an antibody panel from genes by 10x's feature types, the modality's name, or the features' `names`."""
+    kinds = set(lookup(adata, "var", "feature_types", "")[0]) if "feature_types" in adata.var else set()
+    if {"Antibody Capture", "Gene Expression"} <= kinds:
+        raise ValueError(
+            "var['feature_types'] has both genes and antibodies, which need different preprocessing. Make each a "
+            "modality of a MuData, as muon.read_10x_h5 does, or keep only one kind."
+        )
+    named = bool(_PANEL_NAME.fullmatch(modality)) and adata.n_vars <= _MAX_PANEL
+    return "Antibody Capture" in kinds or named or looks_like_antibodies(names)
+
+
+def _places(data: Data, slot: str, key: str, argument: str) -> list[tuple[str, str]]:
+    if not isinstance(key, str):
+        raise TypeError(f"{argument} must be one key of .{slot}, not a {type(key).__name__}.")
+    if places := locate(data, key, lambda owner, name: name in getattr(owner, slot)):
+        return places
+    raise KeyError(f"{argument}={key!r} is not in .{slot}, which has: {examples(keys(data, slot), 20)}.")
+
+
+def _read(data: Data, slot: str, modality: str, key: str) -> tuple[Any, np.ndarray]:
+    owner = part(data, modality)
+    found = getattr(owner, slot)[key]
+    if hasattr(found, "to_series"):  # a column from anndata.experimental.read_lazy
+        found = pd.Series(found.compute().data, index=getattr(owner, f"{slot}_names"), name=key)
+    elif hasattr(found, "compute") and slot != "layers":
+        found = found.compute()
+    return found, modality_rows(data, modality)

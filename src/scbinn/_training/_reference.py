@@ -1,0 +1,41 @@
+"""The mean training cell of each class, from which attributions start."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from scbinn.nn import _ops
+from scbinn.nn._pattern import Pattern
+
+from ._batch import Batches
+from ._cohort import Cohort
+
+
+class ClassMeans(NamedTuple):
+    """A branch's standardised features, averaged by class with every case counting once, and the number of cases.
+
+    A value or a risk has two classes: at most the training mean, and above it.
+    """
+
+    means: np.ndarray
+    sizes: np.ndarray
+
+    def of_others(self, target: int) -> np.ndarray:
+        """Average the classes but one. If the branch has met no other, there is only that one to go by."""
+        weights = np.where(np.arange(len(self.sizes)) == target, 0, self.sizes)
+        return np.average(self.means, axis=0, weights=weights) if weights.any() else self.means[target]
+
+
+def class_means(batches: Batches, name: str, cohort: Cohort, classes: np.ndarray, n_classes: int) -> ClassMeans:
+    """Average one branch's cells. `classes` has a number or NaN for each case."""
+    shape = n_classes, len(batches.offset)
+    rows, columns = torch.ones(shape).nonzero().T
+    everywhere, sums, sizes = Pattern(rows, columns, shape), np.zeros(shape), np.zeros(n_classes)
+    n_cells = np.bincount(cohort.case_of, cohort.scopes[name].cells)
+    for part in batches.parts(name):
+        cases = cohort.case_of[part.rows.numpy()]
+        weights = (classes[cases, None] == np.arange(n_classes)) * (part.own.numpy() / n_cells[cases])[:, None]
+        sums += _ops.edge_sums(part.x, everywhere, torch.from_numpy(weights).float()).view(shape).numpy()
+        sizes += weights.sum(axis=0)
+    return ClassMeans(sums / np.maximum(sizes, 1e-9)[:, None], sizes)

@@ -1,0 +1,71 @@
+"""From the user's encoders and masks to a model's features and design, and the cells that each branch reads."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from scbinn import _slots
+from scbinn._data import Data, obs_column
+from scbinn._encoder import Encoder
+from scbinn._messages import examples
+from scbinn._training import Branch
+
+from ._features import Features, model_features
+from ._labels import encode, plain
+from ._setup import Setup
+
+Encoders = Encoder | Mapping[str, Encoder] | None
+
+
+def read_branches(data: Data, setup: Setup, encoders: Encoders) -> tuple[dict[str, Features], dict[str, Branch]]:
+    """Return the features that any branch uses, by modality, and the branches over all of those."""
+    named = _named(data, setup, encoders)
+    hierarchies = {encoder.mask_key: _slots.read_hierarchy(data, encoder.mask_key) for encoder in named.values()}
+    features, positions = model_features(data, hierarchies)
+    hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
+    return features, {name: Branch(encoder, hierarchies[encoder.mask_key]) for name, encoder in named.items()}
+
+
+def chosen_cells(data: Data, encoder: Encoder) -> np.ndarray:
+    """Mark the cells that an encoder's `cells` picks."""
+    chosen = np.ones(data.n_obs, dtype=bool)
+    for key, wanted in _wanted(encoder).items():
+        chosen &= encode(obs_column(data, key, "A column of cells"), wanted) >= 0
+    return chosen
+
+
+def _wanted(encoder: Encoder) -> dict[str, list]:
+    return {key: values if isinstance(values, list) else [values] for key, values in (encoder.cells or {}).items()}
+
+
+def _named(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
+    if encoders is None:
+        conv: Literal["gcn"] | None = None if setup.graph_key is None else "gcn"
+        encoders = {key: Encoder(key, conv=conv) for key in _slots.mask_keys(data) or ["reactome"]}
+    elif isinstance(encoders, Encoder):
+        encoders = {encoders.mask_key: encoders}
+    if not (isinstance(encoders, Mapping) and encoders and all(isinstance(e, Encoder) for e in encoders.values())):
+        raise TypeError(f"encoders must be an sb.Encoder, alone or in a mapping by name, not {encoders!r}.")
+    named = {str(name): encoder for name, encoder in encoders.items()}
+    if len(named) < len(encoders) or "" in named:
+        raise ValueError(f"The encoders' names must be distinct and not empty, and are {list(encoders)}.")
+    for name, encoder in named.items():
+        if encoder.conv is not None and setup.graph_key is None:
+            raise ValueError(
+                f"conv={encoder.conv!r} needs a graph. Pass graph_key= to the setup, or use Encoder(conv=None)."
+            )
+        _check_cells(data, name, encoder)
+    return named
+
+
+def _check_cells(data: Data, name: str, encoder: Encoder) -> None:
+    for key, wanted in _wanted(encoder).items():
+        present = plain(obs_column(data, key, "A column of cells")).dropna().drop_duplicates()
+        if unknown := [value for value in wanted if not (encode(present, [value]) >= 0).any()]:
+            raise ValueError(
+                f"The encoder {name!r} asks for cells whose {key!r} is {examples(unknown)}, and there are none. "
+                f"That column has {examples(sorted(present), 30)}."
+            )
+    if not chosen_cells(data, encoder).any():
+        raise ValueError(f"No cell meets all of cells={encoder.cells}, which the encoder {name!r} asks for.")

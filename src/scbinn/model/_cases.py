@@ -1,0 +1,95 @@
+"""The things that are predicted, cells or samples, and what `obs` says about each."""
+
+import numpy as np
+import pandas as pd
+
+from scbinn._data import Data, complete_column, group_codes, obs_column
+from scbinn._messages import examples
+from scbinn._training import Outcome
+
+from ._labels import encode, find_classes, is_continuous, numbers, plain
+
+
+class Cases:
+    """The data's cells or, with a `sample_key`, its samples in sorted order. `samples` is then each cell's."""
+
+    def __init__(self, data: Data, sample_key: str | None) -> None:
+        self.data, self.sample_key = data, sample_key
+        self.samples: np.ndarray | None = None
+        self.names: pd.Index = data.obs_names
+        if sample_key is not None:
+            column = obs_column(data, sample_key, "sample_key")
+            self.samples, names = pd.factorize(plain(column), sort=True)
+            self.names = pd.Index(list(names), name=sample_key)
+            if (self.samples < 0).any():
+                complete_column(data, sample_key, "sample_key")
+                raise ValueError(
+                    f"sample_key={sample_key!r} is blank for some cells. Give them a sample, or drop them."
+                )
+
+    @property
+    def noun(self) -> str:
+        """What to call the cases."""
+        return "cells" if self.samples is None else "samples"
+
+    def column(self, key: str, argument: str) -> pd.Series:
+        """Return a value per case, or refuse a column that varies inside a sample. Missing values do not count."""
+        column = obs_column(self.data, key, argument)
+        if self.samples is None:
+            return column
+        codes = pd.factorize(plain(column))[0]
+        last = np.lexsort((codes, self.samples))[np.bincount(self.samples).cumsum() - 1]
+        if (differs := (codes >= 0) & (codes != codes[last][self.samples])).any():
+            sample = self.samples[differs][0]
+            remedy = (
+                "A sample must lie within one group."
+                if argument == "group_key"
+                else "For a paired design, make sample_key one donor in one condition, and group_key the donor."
+            )
+            raise ValueError(
+                f"{argument}={key!r} varies inside the sample {str(self.names[sample])!r} of {self.sample_key!r}: "
+                f"it has {examples(column[self.samples == sample].dropna().unique())}. {remedy}"
+            )
+        return column.iloc[last].set_axis(self.names)
+
+    def outcome(
+        self, labels_key: str, time_key: str | None, group_key: str | None, covered: np.ndarray | None = None
+    ) -> Outcome:
+        """Read the labels of the `covered` cases, and tell the task from them. Refuse what could not be trained on."""
+        labels, groups = self.column(labels_key, "labels_key"), None
+        covered = np.ones(len(labels), dtype=bool) if covered is None else covered
+        if group_key is not None:
+            groups = group_codes(self.data, [group_key], "group_key")
+            if self.samples is not None:
+                self.column(group_key, "group_key")
+                groups = groups[np.unique(self.samples, return_index=True)[1]]
+        if time_key is not None:
+            events, times = _survival(labels, self.column(time_key, "time_key"), covered)
+            return Outcome("survival", [], events, times, groups)
+        if is_continuous(labels):
+            values = np.where(covered, numbers(labels, "labels_key"), np.nan)
+            if pd.Series(values).nunique() < 2:
+                raise ValueError(f"labels_key={labels_key!r} does not vary among the {self.noun} that are read.")
+            return Outcome("regression", [], values, None, groups)
+        classes = find_classes(labels[covered])
+        codes = encode(labels, classes)
+        return Outcome("classification", classes, np.where(covered & (codes >= 0), codes, np.nan), None, groups)
+
+
+def _survival(labels: pd.Series, durations: pd.Series, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    codes, found = encode(labels, [0, 1]), plain(labels)
+    if len(odd := found[(codes < 0) & found.notna()]):
+        raise ValueError(
+            f"With a time_key, labels_key={labels.name!r} must be 1 or True for an event and 0 or False for censoring, "
+            f"and it has {examples(odd.unique(), 3)}. Recode it, as in obs['event'] = obs['status'].map(...)."
+        )
+    times = numbers(durations, "time_key")
+    if (times < 0).any():
+        raise ValueError(
+            f"time_key={durations.name!r} is negative for {examples(durations.index[times < 0], 3)}. "
+            "Set unknown times to NaN."
+        )
+    events = np.where(covered & (codes >= 0) & ~np.isnan(times), codes, np.nan)
+    if not np.nansum(events) or len(np.unique(times[~np.isnan(events)])) < 2:
+        raise ValueError(f"Survival needs an event in {labels.name!r}, and different times in {durations.name!r}.")
+    return events, times

@@ -1,0 +1,83 @@
+"""From the cells of each sample to one row. Neither the order of the cells matters, nor repeating them all."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Pooling(nn.Module):
+    """Maps (cells x `n_features`) to (samples x `out_features`). A sample without cells gets zeros.
+
+    Call it with the cells' values, each cell's sample as a number from 0, and the number of samples.
+    """
+
+    def __init__(self, n_features: int) -> None:
+        super().__init__()
+        self.out_features = n_features
+
+
+class MeanPooling(Pooling):
+    """The mean of a sample's cells.
+
+    Examples
+    --------
+    >>> MeanPooling(1)(torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 2]), 3).tolist()
+    [[2.0], [0.0], [5.0]]
+    """
+
+    def forward(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+        """Pool."""
+        return _mean(z, samples, n_samples)
+
+
+class MomentsPooling(Pooling):
+    """The mean and, beside it, the variance. That divides by the number of cells, or it would give the number away."""
+
+    def __init__(self, n_features: int) -> None:
+        super().__init__(2 * n_features)
+
+    def forward(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+        """Pool."""
+        mean = _mean(z, samples, n_samples)
+        return torch.cat([mean, _mean((z - mean.index_select(0, samples)).square(), samples, n_samples)], dim=1)
+
+
+class MaxPooling(Pooling):
+    """Each feature's largest value. Unlike the others, it tends to grow with the number of cells."""
+
+    def forward(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+        """Pool."""
+        return _maximum(z, samples, n_samples)
+
+
+class AttentionPooling(Pooling):
+    """The mean weighted by `softmax_i v . tanh(W z_i + b)` over a sample's cells."""
+
+    def __init__(self, n_features: int) -> None:
+        super().__init__(n_features)
+        self.score = nn.Sequential(nn.Linear(n_features, n_features), nn.Tanh(), nn.Linear(n_features, 1, bias=False))
+
+    def forward(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+        """Pool."""
+        return _sum(self.weights(z, samples, n_samples)[:, None] * z, samples, n_samples)
+
+    def weights(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+        """Return each cell's weight. Those of one sample sum to 1."""
+        scores = self.score(z)
+        shares = (scores - _maximum(scores.detach(), samples, n_samples)[samples]).exp()
+        return (shares / _sum(shares, samples, n_samples).index_select(0, samples))[:, 0]
+
+
+def _sum(z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+    return z.new_zeros(n_samples, z.shape[1]).scatter_add(0, samples[:, None].expand_as(z), z)
+
+
+def _mean(z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+    return _sum(z, samples, n_samples) / samples.bincount(minlength=n_samples).clamp(min=1)[:, None]
+
+
+def _maximum(z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
+    # From -inf, because torch would share the gradient with a starting value that ties, even one that it leaves out.
+    largest = z.new_full((n_samples, z.shape[1]), -torch.inf).scatter_reduce(
+        0, samples[:, None].expand_as(z), z, "amax"
+    )
+    return largest.masked_fill(largest == -torch.inf, 0)

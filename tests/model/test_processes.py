@@ -1,0 +1,97 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import train, weights
+
+from scbinn._training._plan import TrainingPlan
+
+JOB = """
+import json, os, sys
+import numpy as np
+import scbinn as sb
+from helpers import prepare, tissue, train, weights
+from scbinn._training import _batch
+
+if __name__ == "__main__":
+    _batch.MIN_SHELF_BYTES, _batch.available_bytes = 0, lambda: 0
+    adata = prepare(tissue())
+    options = {"lr": 0.05, "max_epochs": 200, "patience": 3, "batch_size": 40} | json.loads(sys.argv[1])
+    encoders = {"all": sb.Encoder.paper(conv="gcn"), "few": sb.Encoder(cells={"first": True})}
+    adata.obs["first"] = np.arange(160) % 80 == 0
+    if options["devices"] == 1:
+        try:
+            train(adata[: 150 + int(os.environ["NODE_RANK"])], **options)
+        except RuntimeError as error:
+            print(error)
+    model = train(adata, encoders, class_weight=None, **options)
+    held_out = model.predict().iloc[model.validation_indices]
+    loss = -np.mean([np.log(row[adata.obs["label"][cell]]) for cell, row in held_out.iterrows()])
+    result = {"weights": weights(model).tolist(), "losses": model.history["validation_loss"].tolist(), "loss": loss}
+    with open(f"rank{model.global_rank}.json", "w") as file:
+        json.dump(result, file)
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "n_results"),
+    [
+        ({"devices": 2, "strategy": "ddp"}, 2),
+        ({"devices": 2, "strategy": "ddp_fork"}, 1),
+        ({"devices": 2, "strategy": "ddp_spawn"}, 1),
+        ({"devices": 1, "num_nodes": 2}, 2),
+    ],
+)
+def test_two_processes_stop_early_together_with_the_same_best_weights(tmp_path, options, n_results):
+    (tmp_path / "job.py").write_text(JOB)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+
+    def node(rank):
+        command, variables = [sys.executable, "job.py", json.dumps(options)], environment | {"NODE_RANK": str(rank)}
+        # Reading the pipe waits for the second process too.
+        return subprocess.check_output(command, cwd=tmp_path, env=variables, timeout=300, text=True)
+
+    with ThreadPoolExecutor() as pool:
+        printed = list(pool.map(node, range(options.get("num_nodes", 1))))
+    if "num_nodes" in options:
+        assert all("The processes differ in their data" in text for text in printed)
+    first, *others = (json.loads(path.read_text()) for path in tmp_path.glob("rank*.json"))
+    assert others == [first] * (n_results - 1)
+    assert np.argmin(first["losses"]) == len(first["losses"]) - 4 < 196
+    assert first["loss"] == pytest.approx(min(first["losses"]), abs=1e-4)
+    assert first["loss"] < 0.5
+
+
+def test_threads_that_train_at_once_get_what_their_seed_means(adata):
+    expected = weights(train(adata, batch_size=20))
+    with ThreadPoolExecutor(3) as pool:
+        for model in pool.map(lambda data: train(data, batch_size=20), [adata.copy() for _ in range(3)]):
+            np.testing.assert_array_equal(weights(model), expected)
+
+
+def test_being_terminated_does_not_pass_for_success(adata, monkeypatch):
+    step = TrainingPlan.training_step
+
+    def terminated_step(plan, batch):
+        signal.raise_signal(signal.SIGTERM)
+        return step(plan, batch)
+
+    monkeypatch.setattr(TrainingPlan, "training_step", terminated_step)
+    previous = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        train(adata)
+    assert signal.getsignal(signal.SIGTERM) == previous
