@@ -48,10 +48,14 @@ class DenseBlock(nn.Module):
             if conv == "mpnn":
                 for name, parameter in block.propagation.named_parameters():
                     self.layer.get_parameter(name).copy_(parameter)
+        self.own = block.propagation.own_share() if conv == "gcn" else None
         self.norm, self.activation = copy.deepcopy(block.norm), copy.deepcopy(block.activation)
 
     def forward(self, h, edge_index):
-        return self.activation(self.norm(self.layer(h, edge_index) if self.conv else self.layer(h)))
+        z = self.layer(h, edge_index) if self.conv else self.layer(h)
+        if self.own is not None:
+            z = (1 - self.own.detach()) * z + self.own.detach() * (self.layer.lin(h) + self.layer.bias)
+        return self.activation(self.norm(z))
 
 
 def dense_blocks(encoder, masks, conv):

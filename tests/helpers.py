@@ -96,7 +96,8 @@ def prepare_cite(mdata, *, within=("lineage", "donor"), **setup):
 
 
 def train(adata, encoder=None, **options):
-    return sb.tl.train(adata, encoder, **{"max_epochs": 8, "progress_bar": False, "accelerator": "cpu"} | options)
+    defaults = {"max_epochs": 8, "validation_size": 0.2, "progress_bar": False, "accelerator": "cpu"}
+    return sb.tl.train(adata, encoder, **defaults | options)
 
 
 def with_values(adata, x):

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
-from scbinn._messages import check_choice, check_count
+from scbinn._messages import check_choice, check_count, check_share
 
 Conv = Literal["gcn", "gat", "mpnn"] | None
 Norm = Literal["batch", "layer"] | None
@@ -23,6 +23,8 @@ class Encoder:
         unit, or with `None` not at all.
     n_heads
         The number of attention heads. Each has its own copy of every unit.
+    keep_own
+        Whether each unit of a GCN learns how much to take from the cell itself, and not from the neighbourhood's mean.
     mask
         The "prior" itself, or a control: "shuffled" rewires it at random and keeps every degree, and "dense" permits
         every edge. A control's units are not pathways, and are not named as such.
@@ -34,14 +36,21 @@ class Encoder:
     n_embedding
         The width of what the branch hands to pooling and to the other branches. By default 32 under pooling, and else
         the top level's.
+    head
+        With one branch and no pooling: a "linear" map to the outputs, or an "mlp" beside it, so that pathways interact.
     norm
         BatchNorm, LayerNorm or neither. LayerNorm, like attention, lets a unit depend on genes outside its pathway.
     activation
         The units' nonlinearity.
     dropout
         The share of activations dropped at each level during training.
+    gene_dropout
+        The share of features dropped in each step. By default `p / (p + n)` for p features and n training cells or
+        samples, up to a half.
+    shrinkage
+        Further weight decay for the first level, which holds nearly all the weights.
     init
-        "pathway" divides each weight by the square root of its unit's fan-in, starts the first level near zero and
+        "pathway" divides each weight by the square root of its unit's fan-in, starts the first level near 0.05 and
         the others at one. "glorot" starts them as a dense layer of the same shape would.
 
     Examples
@@ -56,13 +65,17 @@ class Encoder:
     _: KW_ONLY
     conv: Conv = "gcn"
     n_heads: int = 1
+    keep_own: bool = True
     mask: Literal["prior", "shuffled", "dense"] = "prior"
     cells: Mapping[str, Any] | None = field(default=None, hash=False)
     pool: Literal["attention", "moments", "mean", "max"] = "attention"
     n_embedding: int | None = None
+    head: Literal["mlp", "linear"] = "mlp"
     norm: Norm = None
     activation: Literal["tanh", "relu"] = "tanh"
-    dropout: float = 0.3
+    dropout: float = 0.2
+    gene_dropout: float | None = None
+    shrinkage: float = 3.0
     init: Literal["pathway", "glorot"] = "pathway"
 
     def __post_init__(self) -> None:
@@ -71,6 +84,8 @@ class Encoder:
         check_choice("conv", self.conv, [None, "gcn", "gat", "mpnn"])
         check_choice("mask", self.mask, ["prior", "shuffled", "dense"])
         check_choice("pool", self.pool, ["attention", "moments", "mean", "max"])
+        check_choice("keep_own", self.keep_own, [True, False])
+        check_choice("head", self.head, ["mlp", "linear"])
         check_choice("norm", self.norm, [None, "batch", "layer"])
         check_choice("activation", self.activation, ["tanh", "relu"])
         check_choice("init", self.init, ["pathway", "glorot"])
@@ -79,14 +94,16 @@ class Encoder:
             check_count("n_embedding", self.n_embedding)
         if self.n_heads > 1 and self.conv != "gat":
             raise ValueError(f"n_heads={self.n_heads} needs conv='gat', not {self.conv!r}.")
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout={self.dropout!r} must be at least 0 and below 1.")
+        check_share("dropout", self.dropout)
+        check_share("gene_dropout", self.gene_dropout or 0)
+        if not 0 <= self.shrinkage < float("inf"):
+            raise ValueError(f"shrinkage={self.shrinkage!r} must be finite and not negative.")
         if self.cells is not None and not (
             isinstance(self.cells, Mapping) and all(isinstance(key, str) for key in self.cells)
         ):
             raise TypeError(f"cells must map columns of obs to values, as in {{'lineage': 'T'}}, not {self.cells!r}.")
-        for name in ["n_heads", "n_embedding", "dropout", "cells"]:
-            object.__setattr__(self, name, _for_json(getattr(self, name)))
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _for_json(value))
 
     @classmethod
     def paper(cls, mask_key: str = "reactome", *, conv: Conv, n_heads: int = 1, **fields: Any) -> Self:
@@ -95,8 +112,9 @@ class Encoder:
         Its spatial GAT is `Encoder.paper(conv="gat", n_heads=3, norm="layer")`. The paper states no dropout rate
         for the blocks, and this has 0.2. Any other field can be given too.
         """
-        recipe: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
-        return cls(mask_key, conv=conv, n_heads=n_heads, **recipe | fields)
+        block: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
+        nothing_else = {"keep_own": False, "head": "linear", "gene_dropout": 0.0, "shrinkage": 0.0}
+        return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
 
 
 def _for_json(value: Any) -> Any:

@@ -1,11 +1,15 @@
 """What scbinn says to its user: the log, and the wording that errors share."""
 
 import logging
-from collections.abc import Collection, Iterable
-from numbers import Integral
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Integral, Real
 
 logger = logging.getLogger("scbinn")
 logger.setLevel(logger.level or logging.INFO)
+_quiet = ContextVar("quiet", default=False)
+logger.addFilter(lambda _: not _quiet.get())
 
 _handler = logging.StreamHandler()
 # An application that configures logging gets each record through its own handlers, and only there.
@@ -38,3 +42,19 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
     """Refuse an argument that is not a whole number from `minimum` up."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name}={value!r} must be a whole number, {minimum} or more.")
+
+
+def check_share(name: str, value: object) -> None:
+    """Refuse an argument that is not a number from 0 to below 1."""
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"{name}={value!r} must be a share: at least 0 and below 1.")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back this thread's log, for work that repeats a fit many times."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)

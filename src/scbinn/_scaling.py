@@ -85,6 +85,11 @@ class Scaler:
         """Return what a zero becomes in each column. The `absent` ones were not measured, and are at their mean."""
         return np.where(absent, 0, np.clip(-self.mean * self.scale, -_MAX_Z, _MAX_Z)).astype(np.float32)
 
+    def normalized(self, x: sparse.csr_array) -> sparse.csr_array:
+        """Return the values as they are before standardising, with NaN at the training mean."""
+        data = _logs(x, self.method, self.typical, np.zeros(x.shape[1], dtype=bool))
+        return sparse.csr_array((np.where(np.isnan(data), self.mean[x.indices], data), x.indices, x.indptr), x.shape)
+
     def transform(self, x: sparse.csr_array, absent: np.ndarray) -> sparse.csr_array:
         """Return the z-scores less the `offset`, which leaves zeros where `x` has them."""
         z, data = empty(x.nnz), _logs(x, self.method, self.typical, absent)

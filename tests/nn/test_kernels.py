@@ -14,7 +14,7 @@ from scbinn import _jit
 from scbinn.nn import CellGraph, MaskedLinear, PathwayBlock, PathwayEncoder, SparseTiles, _tiles, plain_torch
 from scbinn.nn._kernels import _runtime, kernel_threads
 
-OPERATORS = [(None, 1), ("gcn", 1), ("gat", 1), ("gat", 3), ("mpnn", 1)]
+OPERATORS = [(None, 1), ("gcn", 1), ("own", 1), ("gat", 1), ("gat", 3), ("mpnn", 1)]
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +30,7 @@ def case(n_cells, **options):
     """Widths on both sides of the vector sizes, and a graph with hubs, loops and isolated cells."""
     torch.manual_seed(n_cells)
     masks = [torch.rand(shape) < 0.25 for shape in [(70, 41), (19, 70), (5, 19)]]
+    options |= {"conv": "gcn", "keep_own": True} if options.get("conv") == "own" else {}
     encoder = PathwayEncoder(masks, **{"dropout": 0} | options)
     for value in [*encoder.parameters(), *(b for name, b in encoder.named_buffers() if "running" in name)]:
         value.data.uniform_(0.2, 1) if value.ndim == 1 and (value == 1).all() else value.data.normal_(std=0.5)

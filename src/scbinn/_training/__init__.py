@@ -7,6 +7,7 @@ from ._fit import Fitted, fit
 from ._memory import Footprint, available_bytes, too_large
 from ._network import Network
 from ._options import FitOptions
+from ._problem import Problem
 from ._reference import ClassMeans
 from ._regions import plan_regions
 from ._seed import seeded
@@ -27,6 +28,7 @@ __all__ = [
     "Network",
     "Outcome",
     "Part",
+    "Problem",
     "Scope",
     "Shelf",
     "Task",

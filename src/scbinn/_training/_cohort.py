@@ -99,6 +99,23 @@ class Outcome:
         """Whether each case has a label."""
         return ~np.isnan(self.values)
 
+    def centre_and_spread(self, among: np.ndarray) -> tuple[float, float]:
+        """Return what standardises some cases' values. Classes and risks stay as they are."""
+        if self.task != "regression":
+            return 0.0, 1.0
+        return float(np.nanmean(self.values[among])), float(np.nanstd(self.values[among])) or 1.0
+
+    def residuals(self, among: np.ndarray) -> np.ndarray:
+        """Return (cases x columns): how the labels `among` differ from what is expected without features, else 0."""
+        known, found = self.known & among, np.zeros((len(among), max(1, len(self.classes))))
+        values = self.values[known]
+        if self.times is not None:  # Martingale residuals, under the Nelson-Aalen hazard.
+            _, step, n_leaving = np.unique(self.times[known], return_inverse=True, return_counts=True)
+            values = values - np.cumsum(np.bincount(step, values) / n_leaving[::-1].cumsum()[::-1])[step]
+        columns = values[:, None] == np.arange(len(self.classes)) if self.classes else values[:, None]
+        found[known] = columns - columns.mean(axis=0)
+        return found
+
     def strata(self, among: np.ndarray) -> np.ndarray:
         """Put the labelled cases `among` into kinds that a split should balance, from 0. The others get -1."""
         known, strata = self.known & among, np.full(len(self.values), -1)

@@ -31,6 +31,19 @@ class Design:
     n_hidden: int
     fusion_dropout: float
 
+    def selecting(self, kept: np.ndarray) -> Self:
+        """Drop the edges of the features that are not `kept`, and the units that are left without any."""
+        if kept.all():
+            return self
+        branches = {}
+        for name, (encoder, prior) in self.branches.items():
+            first = sparse.csr_array(prior.masks[0].multiply(kept))
+            first.eliminate_zeros()
+            if not first.nnz:
+                raise ValueError(f"None of the selected features is in the branch {name!r}. Raise n_top_features.")
+            branches[name] = Branch(encoder, Hierarchy(prior.terms, [first, *prior.masks[1:]]).pruned())
+        return replace(self, branches=branches)
+
     def wired(self, rng: np.random.Generator) -> Self:
         """Give each control its own masks in place of the prior's."""
         return replace(self, branches={name: _wired(name, branch, rng) for name, branch in self.branches.items()})

@@ -1,24 +1,24 @@
 """From values to a trained network. Validation cases reach neither its weights nor its statistics."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from scbinn._messages import logger, of
-from scbinn._scaling import Normalize, Scaler
+from scbinn._labels import class_weights
+from scbinn._messages import logger
+from scbinn._scaling import Scaler
 from scbinn.nn._kernels import kernel_threads
 
 from ._batch import Batches
-from ._cohort import Cohort, Outcome
 from ._design import Design
 from ._loop import run_epochs
 from ._memory import Footprint
 from ._network import Network
-from ._objective import CrossEntropy, Objective, PartialLikelihood, SquaredError
+from ._objective import objective
 from ._options import FitOptions
 from ._plan import TrainingPlan
+from ._problem import Problem
 from ._reference import ClassMeans, class_means
 from ._regions import Region, plan_regions
 from ._seed import seeded
@@ -39,46 +39,49 @@ class Fitted:
 
 
 def fit(
-    cohort: Cohort,
-    outcome: Outcome,
-    design: Design,
+    problem: Problem,
     training: np.ndarray,
     validation: np.ndarray,
-    *,
-    normalize: Mapping[str, tuple[Normalize, bool]],
-    class_weights: np.ndarray,
     options: FitOptions,
     rng: np.random.Generator,
+    *,
+    senders: np.ndarray | None = None,
 ) -> Fitted:
-    """Train on the cases of one boolean mask, and validate on those of another.
-
-    `normalize` has the user's choice for each modality, and whether it holds antibodies.
-    """
+    """Train on the cases of one boolean mask, and validate on those of another. `senders` only pass messages."""
+    cohort, outcome = problem.cohort, problem.outcome
     batch_seed, weight_seed, step_seed = rng.integers(2**31, size=3).tolist()
-    design, cells = design.wired(rng), cohort.cells(training)
-    footprint = Footprint.of(design, cohort)
+    weights = class_weights(options.class_weight, outcome.values[training], outcome.classes)
+    cells, footprint = cohort.cells(training), Footprint.of(problem.design, cohort)
     regions = plan_regions(
-        cohort, training, footprint, options.batch_size, min_batches=options.n_processes, seed=batch_seed
+        cohort,
+        training,
+        footprint,
+        options.batch_size,
+        senders=senders,
+        min_batches=options.n_processes,
+        seed=batch_seed,
     )
-    _report_batches(regions, design, len(cells))
+    _report_batches(regions, problem.design, len(cells))
     n_batches = len(regions)
     if validation.any():
         # Validation cells may receive from training cells, as they will when the whole graph is predicted.
-        regions += plan_regions(cohort, validation, footprint, options.batch_size, senders=training)
+        others = training if senders is None else training | senders
+        regions += plan_regions(cohort, validation, footprint, options.batch_size, senders=others)
 
     degree = cohort.mean_degree(cells)
     if cohort.graph is not None and degree < 1:
         logger.warning(
             f"Cells have only {degree:.1f} neighbours. Check the graph's radius, or rebuild it after subsetting."
         )
-    is_training = training[cohort.case_of] & cohort.is_read
-    scalers = {name: _scaler(cohort, name, is_training, *normalize[name]) for name in cohort.values}
+    scalers = problem.scalers(training)
+    design = problem.design.selecting(problem.top_features(training, scalers, options.n_top_features)).wired(rng)
     with seeded(weight_seed):
-        network = Network(design, max(1, len(outcome.classes)))
-    if outcome.task == "regression":
-        network.centre.fill_(np.nanmean(outcome.values[training]))
-        network.spread.fill_(np.nanstd(outcome.values[training]))
-    objectives = [_objective(outcome, among, network, class_weights) for among in (training, validation)]
+        network = Network(design, max(1, len(outcome.classes)), int((training & outcome.known).sum()))
+    for buffer, value in zip((network.centre, network.spread), outcome.centre_and_spread(training), strict=True):
+        buffer.fill_(value)
+    objectives = [
+        objective(outcome, among, training, weights, options.logit_penalty) for among in (training, validation)
+    ]
 
     with kernel_threads(options.n_devices):
         batches = Batches.load(cohort, scalers, regions)
@@ -93,26 +96,6 @@ def fit(
             values = np.where(np.isnan(values), np.nan, values > np.nanmean(values[training]))
         means = {name: class_means(seen, name, cohort, values, max(2, len(outcome.classes))) for name in network.names}
     return Fitted(design, network, scalers, means, history, best_epoch, degree, rank)
-
-
-def _objective(outcome: Outcome, among: np.ndarray, network: Network, class_weights: np.ndarray) -> Objective:
-    if outcome.task == "classification":
-        return CrossEntropy(outcome, among, class_weights)
-    if outcome.task == "regression":
-        return SquaredError(outcome, among, float(network.centre), float(network.spread))
-    return PartialLikelihood(outcome, among)
-
-
-def _scaler(cohort: Cohort, name: str, cells: np.ndarray, normalize: Normalize, antibodies: bool) -> Scaler:
-    scaler = Scaler.fit(lambda: cohort.values[name].among(cells), normalize=normalize, antibodies=antibodies)
-    if not scaler.profile.n_values:
-        logger.warning(f"The training cells have no values{of(name)} but zeros, so those features have no effect.")
-    elif normalize is None:
-        logger.info(f"The values{of(name)} look like {scaler.profile.kind}, and are {scaler.steps}.")
-    else:
-        logger.info(f"As set by normalize=, the values{of(name)} are {scaler.steps}.")
-    scaler.profile.report_missing(name)
-    return scaler
 
 
 def _report_batches(regions: list[Region], design: Design, n_cells: int) -> None:

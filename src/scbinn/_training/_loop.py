@@ -35,7 +35,7 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
             strategy="auto" if alone else options.strategy,
             # A lone process must not take itself for a part of the SLURM job around it.
             plugins=[LightningEnvironment()] if alone else None,
-            max_epochs=options.max_epochs,
+            max_epochs=plan.max_epochs,
             barebones=True,
         )
         plan.outcome_file = None if alone else ScratchFile()
@@ -44,12 +44,14 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
             plan.outcome_file.file.seek(0)
             plan.history, plan.best = torch.load(plan.outcome_file.file, weights_only=True)
 
+    if interrupted and not options.keep_if_interrupted:
+        raise KeyboardInterrupt
     if plan.best is None:
         raise KeyboardInterrupt("Training was interrupted before this process had any weights to keep.")
     epoch, weights = plan.best
     if interrupted:
         logger.warning(f"Training was interrupted after {len(plan.history)} epochs. Keeping those of epoch {epoch}.")
-    plan.network.load_state_dict(weights)
+    plan.load_weights(weights)
     return pd.DataFrame(plan.history).set_index("epoch"), epoch, trainer.global_rank
 
 

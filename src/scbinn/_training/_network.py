@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,26 +10,30 @@ from ._batch import Batch, Batches, sparse_tensor
 from ._design import Branch, Design
 
 FEW_BATCHES = 4
-_BLOCK_FIELDS = ["conv", "n_heads", "norm", "activation", "dropout", "init"]
+_BLOCK_FIELDS = ["conv", "n_heads", "keep_own", "norm", "activation", "dropout", "gene_dropout", "init"]
 
 
 class Network(Ensemble):
-    """A design's ensemble, which takes batches. Its outputs are stretched by `spread` and moved by `centre`."""
+    """A design's ensemble, which takes batches. Its outputs are stretched by `spread` and moved by `centre`.
+
+    `n_cases` is the size of the training set, which sets the default gene dropout.
+    """
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, design: Design, n_outputs: int) -> None:
+    def __init__(self, design: Design, n_outputs: int, n_cases: int = 1) -> None:
         encoders = {name: branch.encoder for name, branch in design.branches.items()}
         super().__init__(
-            {name: _pathway_encoder(branch) for name, branch in design.branches.items()},
+            {name: _pathway_encoder(branch, n_cases) for name, branch in design.branches.items()},
             n_outputs,
             pool={name: encoder.pool for name, encoder in encoders.items()} if design.pooled else None,
             n_embedding={name: encoder.n_embedding for name, encoder in encoders.items()},
             n_hidden=design.n_hidden,
             dropout=design.fusion_dropout,
+            head=next(iter(encoders.values())).head,
         )
-        self.n_outputs = n_outputs
+        self.n_outputs, self.shrinkage = n_outputs, {name: encoder.shrinkage for name, encoder in encoders.items()}
         self.register_buffer("centre", torch.zeros((), dtype=torch.float64))
         self.register_buffer("spread", torch.ones((), dtype=torch.float64))
 
@@ -36,6 +41,17 @@ class Network(Ensemble):
     def device(self) -> torch.device:
         """Where the weights are."""
         return self.centre.device
+
+    def parameter_groups(self, weight_decay: float) -> list[dict]:
+        """Group the weights for an optimiser, by how fast they decay."""
+        extra = {self.encoder(name).blocks[0].linear.weight: decay for name, decay in self.shrinkage.items()}
+        return [
+            {
+                "params": [each for each in self.parameters() if extra.get(each, 0) == decay],
+                "weight_decay": weight_decay + decay,
+            }
+            for decay in sorted({0, *extra.values()})
+        ]
 
     def forward(self, batch: Batch) -> Tensor:  # type: ignore[override]
         """Return (cases x outputs), before `spread` and `centre`."""
@@ -111,8 +127,12 @@ class Network(Ensemble):
             block.norm.running_var.copy_((weights * (variances + (means - mean) ** 2)).sum(dim=0))
 
 
-def _pathway_encoder(branch: Branch) -> PathwayEncoder:
+def _pathway_encoder(branch: Branch, n_cases: int) -> PathwayEncoder:
     options = {name: getattr(branch.encoder, name) for name in _BLOCK_FIELDS}
+    if options["gene_dropout"] is None:
+        # Dropout is a ridge penalty that, unlike a prior, does not fade as data grows. So its rate has to.
+        n_features = np.count_nonzero(branch.hierarchy.masks[0].sum(axis=0))
+        options["gene_dropout"] = min(0.5, n_features / (n_features + n_cases))
     return PathwayEncoder([sparse_tensor(mask) for mask in branch.hierarchy.masks], **options)
 
 

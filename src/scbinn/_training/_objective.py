@@ -26,9 +26,13 @@ class Objective(ABC):
 
 
 class CrossEntropy(Objective):
-    """Cross-entropy with a weight by class."""
+    """Cross-entropy with a weight by class.
 
-    def __init__(self, outcome: Outcome, among: np.ndarray, class_weights: np.ndarray) -> None:
+    A `penalty` on the logits' variance steers the gradient, but is not reported.
+    """
+
+    def __init__(self, outcome: Outcome, among: np.ndarray, class_weights: np.ndarray, penalty: float = 0) -> None:
+        self.penalty = penalty
         self.labels = np.where(among & outcome.known, outcome.values, -1).astype(np.int64)
         self.weights = np.append(class_weights, 0)[self.labels]
         self.class_weights = torch.tensor(class_weights, dtype=torch.float32)
@@ -37,7 +41,13 @@ class CrossEntropy(Objective):
         # Class-major, so that the softmax vectorises along the cells and not along a few classes.
         logits, codes = outputs.T[None].contiguous(), torch.from_numpy(self.labels)[cases.cpu()].to(cases)[None]
         weights = self.class_weights.to(outputs)
-        return torch.nn.functional.cross_entropy(logits, codes, weights, ignore_index=-1, reduction="sum")
+        loss = torch.nn.functional.cross_entropy(logits, codes, weights, ignore_index=-1, reduction="sum")
+        if self.penalty:
+            spread = (logits[0] - logits[0].mean(dim=0)).square().mean(dim=0) @ outputs.new_tensor(
+                self.weights[cases.cpu().numpy()]
+            )
+            return loss + self.penalty * (spread - spread.detach())
+        return loss
 
     def metric(self, outputs: np.ndarray, cases: np.ndarray) -> dict[str, float]:
         codes = self.labels[cases]
@@ -83,3 +93,14 @@ class PartialLikelihood(Objective):
 
     def metric(self, outputs: np.ndarray, cases: np.ndarray) -> dict[str, float]:
         return {"c_index": concordance(self.times[cases], self.labels[cases], outputs[:, 0])}
+
+
+def objective(
+    outcome: Outcome, among: np.ndarray, training: np.ndarray, class_weights: np.ndarray, penalty: float = 0
+) -> Objective:
+    """Return the task's loss on the cases `among`. Values are standardised as those of `training` are."""
+    if outcome.task == "classification":
+        return CrossEntropy(outcome, among, class_weights, penalty)
+    if outcome.task == "regression":
+        return SquaredError(outcome, among, *outcome.centre_and_spread(training))
+    return PartialLikelihood(outcome, among)

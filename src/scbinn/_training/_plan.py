@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 from tqdm import auto, tqdm
 
 from ._batch import Batch, Batches
@@ -16,11 +17,14 @@ from ._options import FitOptions
 from ._seed import seeded
 from ._shelf import ScratchFile
 
+_AVERAGING = 8
+
 
 class TrainingPlan(LightningModule):
     """Minimise an objective, with validation and a copy of the weights to keep after each epoch.
 
-    With a `patience`, those are the weights with the lowest validation loss. Without, they are the latest. Every
+    Those are a running average over about the last eighth of the steps, which evens out the noise of dropout. With a
+    `patience`, the average with the lowest validation loss is kept, and else the latest. Every
     process sees all validation outputs, so that all of them stop together.
 
     `batches` and `objectives` are those for training, then those for validation.
@@ -41,17 +45,17 @@ class TrainingPlan(LightningModule):
         weights = np.array([self.objective.weights[region.cases].sum() for region in self.training_batches.regions])
         self.steps = np.flatnonzero(weights)
         self.step_weight = float(weights[self.steps].mean())
+        self.max_epochs = options.n_epochs(-(-len(self.steps) // options.n_processes))
         self.history: list[dict[str, float]] = []
-        self.best: tuple[int, dict[str, Tensor]] | None = None
+        self.best: tuple[int, Tensor] | None = None
         self.outcome_file: ScratchFile | None = None
+        self._weights, self._average = list(network.parameters()), torch.empty(0)
         self._losses: list[float] = []
         self._bar: tqdm | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """Hand Lightning the optimiser."""
-        return torch.optim.AdamW(
-            self.parameters(), lr=self.options.lr, weight_decay=self.options.weight_decay, fused=True
-        )
+        return torch.optim.AdamW(self.network.parameter_groups(self.options.weight_decay), self.options.lr, fused=True)
 
     def train_dataloader(self) -> "_Epochs":
         """Hand Lightning this process's share of the batches."""
@@ -69,7 +73,7 @@ class TrainingPlan(LightningModule):
             )
         if self.options.progress_bar and self.trainer.is_global_zero:
             # A forked process cannot update a notebook's widget.
-            self._bar = (auto.tqdm if alone else tqdm)(total=self.options.max_epochs, desc="Training")
+            self._bar = (auto.tqdm if alone else tqdm)(total=self.max_epochs, desc="Training")
 
     def training_step(self, batch: Batch) -> Tensor:
         """Return one batch's loss. All share one divisor, or a batch of a single class would undo its weight."""
@@ -81,22 +85,34 @@ class TrainingPlan(LightningModule):
             return loss + 0 * sum(weight.sum() for weight in self.parameters())
         return loss
 
+    @torch.no_grad()
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Take the step's weights into the average."""
+        latest, step = parameters_to_vector(self._weights), self.global_step
+        self._average = latest if step <= _AVERAGING else self._average.lerp(latest, _AVERAGING / step)
+
+    @torch.no_grad()
+    def load_weights(self, vector: Tensor) -> None:
+        """Copy a flat vector into the network."""
+        for weight, values in zip(self._weights, vector.split([each.numel() for each in self._weights]), strict=True):
+            weight.copy_(values.view_as(weight))
+
     def on_train_epoch_end(self) -> None:
         """Validate, record, and decide whether to go on."""
         epoch, validates = len(self.history) + 1, len(self.validation_batches) > 0
         total, n_steps = self._summed(torch.tensor([sum(self._losses), len(self._losses)])).tolist()
         scores = {"train_loss": total / n_steps} | (self._validate() if validates else {})
         self._losses.clear()
-        weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
+        weights = self._average.cpu()
         losses = {name: score for name, score in scores.items() if name.endswith("loss")}
-        if not all(np.isfinite(each).all() for each in [*losses.values(), *map(Tensor.numpy, weights.values())]):
+        if not all(np.isfinite(each).all() for each in [*losses.values(), weights.numpy()]):
             raise FloatingPointError(
                 f"The loss or the weights stopped being finite in epoch {epoch}. The likely cause is too high a "
                 f"learning rate (lr={self.options.lr}) or weight decay. Lower it and train again."
             )
         self.history.append({"epoch": epoch, **scores})
 
-        patience = self.options.patience if validates else None
+        patience = self.options.patience if validates and self.options.early_stopping is not False else None
         best_epoch = self.best[0] if self.best else epoch
         lowest = self.history[best_epoch - 1].get("validation_loss", math.inf)
         if patience is None or self.best is None or scores["validation_loss"] < lowest:
@@ -122,6 +138,8 @@ class TrainingPlan(LightningModule):
 
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
+        latest = parameters_to_vector(self._weights)
+        self.load_weights(self._average)
         # Batches are random samples of regions, so a few give BatchNorm's statistics closely enough to pick an epoch.
         self.network.calibrate(self.training_batches.pick(range(min(FEW_BATCHES, len(self.training_batches)))))
         objective, batches = self.validation_objective, self.validation_batches
@@ -130,6 +148,7 @@ class TrainingPlan(LightningModule):
         pieces = outputs.split([len(region.cases) for region in batches.regions])
         for index in range(self.global_rank, len(batches), self.trainer.world_size):
             pieces[index].copy_(self.network(batches[index].to(self.device)))
+        self.load_weights(latest)
         self.network.train()
         outputs, known = self._summed(outputs).cpu(), objective.weights[cases] > 0
         loss = objective.loss(outputs, torch.from_numpy(cases)).item() / objective.weights.sum()

@@ -1,9 +1,10 @@
+import inspect
 import os
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,11 @@ from scvi.model.base import BaseModelClass
 
 from scbinn import _slots
 from scbinn._data import Data, check_data, qualified
-from scbinn._messages import check_choice, check_count
+from scbinn._labels import ClassWeight, Label
+from scbinn._messages import check_choice, examples
 from scbinn._scaling import Normalize
+from scbinn._store import read_folder, write_folder
 from scbinn._training import (
-    Design,
     FitOptions,
     Fitted,
     Network,
@@ -29,14 +31,11 @@ from scbinn._training import (
 )
 from scbinn.nn._kernels import kernel_threads
 
-from ._branches import Encoders, read_branches
-from ._cases import Cases
-from ._inputs import Inputs, read_cohort, read_inputs
-from ._labels import Label, class_weights
+from ._branches import Encoders
+from ._inputs import Inputs, read_inputs, read_problem
 from ._report import report_split, summary
 from ._setup import Setup
 from ._state import State
-from ._store import read_folder, write_folder
 
 
 class BINN(BaseModelClass):
@@ -55,24 +54,19 @@ class BINN(BaseModelClass):
     Attributes
     ----------
     history
-        A row per epoch: the training loss, and the validation loss and balanced accuracy, R² or C-index.
+        A row per epoch: the training loss, and if anything is held out, its loss and balanced accuracy, R² or C-index.
     train_indices, validation_indices
         The rows of `data` that the last call of `train` used for each.
+    trials
+        What `tl.tune` tried, if the model is from there. It is not saved.
     """
+
+    trials: pd.DataFrame | None = None
 
     def __init__(
         self, data: Data, encoders: Encoders = None, *, n_hidden: int = 128, fusion_dropout: float = 0.3
     ) -> None:
-        check_count("n_hidden", n_hidden)
-        if not 0 <= fusion_dropout < 1:
-            raise ValueError(f"fusion_dropout={fusion_dropout!r} must be at least 0 and below 1.")
-        setup = Setup.read(data)
-        features, branches = read_branches(data, setup, encoders)
-        design = Design(branches, setup.sample_key is not None, int(n_hidden), float(fusion_dropout))
-        keys = [branch.encoder.mask_key for branch in branches.values()]
-        priors = {key: _slots.mask_params(next(iter(_slots.masked(data, key).values())), key) for key in keys}
-        outcome = Cases(data, setup.sample_key).outcome(setup.labels_key, setup.time_key, setup.group_key)
-        self._start(State(setup, features, design, priors, outcome.task, outcome.classes), data)
+        self._start(State.of(data, encoders, n_hidden, fusion_dropout), data)
 
     @classmethod
     def setup_anndata(
@@ -173,14 +167,16 @@ class BINN(BaseModelClass):
     def train(
         self,
         *,
-        max_epochs: int = 200,
-        validation_size: float = 0.2,
-        early_stopping: bool = True,
-        patience: int = 30,
+        max_epochs: int | None = None,
+        validation_size: float | None = None,
+        early_stopping: bool | None = None,
+        patience: int = 50,
         batch_size: int | None = None,
         lr: float = 0.01,
         weight_decay: float = 0.01,
-        class_weight: Literal["balanced"] | Mapping[Label, float] | None = "balanced",
+        logit_penalty: float = 0.01,
+        class_weight: ClassWeight = "balanced",
+        n_top_features: int | Mapping[str, int] | None = None,
         accelerator: str = "auto",
         devices: int | str | Sequence[int] = 1,
         num_nodes: int = 1,
@@ -193,18 +189,26 @@ class BINN(BaseModelClass):
         Parameters
         ----------
         max_epochs
-            The most passes over the training cells.
+            The most passes over the training cells. By default 150, fewer if they take many batches, or 300 under
+            early stopping.
         validation_size
-            The share of cells or samples to hold out, in whole groups if there is a `group_key`. With 0, none.
+            The share of cells or samples to hold out, in whole groups if there is a `group_key`. By default none, or
+            a fifth with `early_stopping=True`.
         early_stopping, patience
-            Stop once the validation loss has not improved for `patience` epochs, and go back to the best weights.
+            Stop once the validation loss has not improved for `patience` epochs, and go back to the best weights. By
+            default, if anything is held out.
         batch_size
             About how many cells, besides their halo, make one step. By default all of them, unless they are many.
             Under pooling a batch holds whole samples.
         lr, weight_decay
             AdamW's settings.
+        logit_penalty
+            The weight of the logits' variance in the loss, which keeps a model from being surer than it can be.
         class_weight
             "balanced" gives each class the same weight in the loss, `None` each row. Or a weight by class.
+        n_top_features
+            How many features of each modality to keep, or a number by modality. They are chosen on the training
+            labels, by chi-squared where values allow, and else by the F statistic.
         accelerator
             "cpu", "gpu" (CUDA) or "auto".
         devices, num_nodes, strategy
@@ -214,32 +218,16 @@ class BINN(BaseModelClass):
         rng
             The seed of the split, the weights and dropout. The global random state is left alone.
         """
-        wait = patience if early_stopping else None
-        hardware = accelerator, devices, num_nodes, strategy
-        options = FitOptions(max_epochs, wait, batch_size, lr, weight_decay, *hardware, progress_bar)
+        options = FitOptions(**{name: value for name, value in locals().items() if name not in {"self", "rng"}})
         if options.n_processes > 1 and not isinstance(rng, int | np.integer):
             raise ValueError("Several processes must hold out the same cells, so pass a whole number as rng.")
-        if not 0 <= validation_size < 1:
-            raise ValueError(f"validation_size={validation_size!r} must be a share: at least 0 and below 1.")
-        state, setup, generator = self._state, self._state.setup, np.random.default_rng(rng)
-        cases, cohort = read_cohort(self._data(None), state)
-        outcome = cases.outcome(setup.labels_key, setup.time_key, setup.group_key, cohort.covered)
-        validation = validation_split(cohort, outcome, cohort.covered, validation_size, generator)
+        state, generator = self._state, np.random.default_rng(rng)
+        cases, problem = read_problem(self._data(None), state)
+        cohort, outcome = problem.cohort, problem.outcome
+        validation = validation_split(cohort, outcome, cohort.covered, options.held_out, generator)
         training = cohort.covered & ~validation
-        weights = class_weights(class_weight, outcome.values[training], outcome.classes)
-        report_split(cases, cohort, outcome, setup.group_key, validation)
-
-        fitted = fit(
-            cohort,
-            outcome,
-            state.design,
-            training,
-            validation,
-            normalize={name: (setup.normalize_of(name), each.antibodies) for name, each in state.features.items()},
-            class_weights=weights,
-            options=options,
-            rng=generator,
-        )
+        report_split(cases, cohort, outcome, state.setup.group_key, validation)
+        fitted = fit(problem, training, validation, options, generator)
         self._adopt(replace(state, task=outcome.task, classes=outcome.classes, fitted=fitted))
         self.train_indices_, self.validation_indices_ = (np.sort(cohort.cells(each)) for each in (training, validation))
 
@@ -349,7 +337,7 @@ class BINN(BaseModelClass):
         overwrite
             Whether to replace a model that is already there. Other files stay.
         """
-        write_folder(Path(folder).expanduser(), *self._state.to_plain(self._fitted()), overwrite=overwrite)
+        write_folder(Path(folder).expanduser(), "model", *self._state.to_plain(self._fitted()), overwrite=overwrite)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], data: Data | None = None) -> Self:
@@ -363,7 +351,7 @@ class BINN(BaseModelClass):
             The data that methods use when they are given none.
         """
         model = cls.__new__(cls)
-        model._start(State.from_plain(*read_folder(Path(folder).expanduser())), data)
+        model._start(State.from_plain(*read_folder(Path(folder).expanduser(), "model")), data)
         return model
 
     @staticmethod
@@ -438,3 +426,17 @@ def check_model(model: object) -> None:
     """Refuse anything but a BINN."""
     if not isinstance(model, BINN):
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")
+
+
+def fit_options(**train_args: Any) -> FitOptions:
+    """Check arguments of `BINN.train` for one fit among many, and fill in its defaults."""
+    defaults = {name: each.default for name, each in inspect.signature(BINN.train).parameters.items()}
+    del defaults["self"], defaults["rng"]
+    if unknown := set(train_args) - set(defaults):
+        raise TypeError(
+            f"{examples(unknown)} is no argument here, nor of BINN.train, which takes {examples(defaults, 20)}."
+        )
+    options = FitOptions(**defaults | train_args | {"progress_bar": False, "keep_if_interrupted": False})
+    if options.n_processes > 1:
+        raise ValueError("Each of many fits uses one device. Run them side by side with n_jobs.")
+    return options

@@ -8,11 +8,11 @@ import numpy as np
 from scbinn import _slots
 from scbinn._data import Data, obs_column
 from scbinn._encoder import Encoder
+from scbinn._labels import encode, plain
 from scbinn._messages import examples
 from scbinn._training import Branch
 
 from ._features import Features, model_features
-from ._labels import encode, plain
 from ._setup import Setup
 
 Encoders = Encoder | Mapping[str, Encoder] | None
@@ -20,7 +20,7 @@ Encoders = Encoder | Mapping[str, Encoder] | None
 
 def read_branches(data: Data, setup: Setup, encoders: Encoders) -> tuple[dict[str, Features], dict[str, Branch]]:
     """Return the features that any branch uses, by modality, and the branches over all of those."""
-    named = _named(data, setup, encoders)
+    named = named_encoders(data, setup, encoders)
     hierarchies = {encoder.mask_key: _slots.read_hierarchy(data, encoder.mask_key) for encoder in named.values()}
     features, positions = model_features(data, hierarchies)
     hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
@@ -39,7 +39,8 @@ def _wanted(encoder: Encoder) -> dict[str, list]:
     return {key: values if isinstance(values, list) else [values] for key, values in (encoder.cells or {}).items()}
 
 
-def _named(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
+def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
+    """Spell out the user's encoders, or refuse those that do not fit the data."""
     if encoders is None:
         conv: Literal["gcn"] | None = None if setup.graph_key is None else "gcn"
         encoders = {key: Encoder(key, conv=conv) for key in _slots.mask_keys(data) or ["reactome"]}

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from scbinn._data import Data, complete_column, group_codes, obs_column
+from scbinn._labels import encode, find_classes, is_continuous, numbers, plain
 from scbinn._messages import examples
 from scbinn._training import Outcome
-
-from ._labels import encode, find_classes, is_continuous, numbers, plain
 
 
 class Cases:

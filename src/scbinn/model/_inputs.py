@@ -7,15 +7,15 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn._data import Data, check_data, modalities, modality_rows
+from scbinn._graphs import read_graph
 from scbinn._messages import check_count, examples, logger, of
 from scbinn._scale_check import Survey
 from scbinn._scaling import Scaler
-from scbinn._training import Batches, Cohort, Fitted, Footprint, Scope, plan_regions
+from scbinn._training import Batches, Cohort, Fitted, Footprint, Problem, Scope, plan_regions
 from scbinn._values import Values
 
 from ._branches import chosen_cells
 from ._cases import Cases
-from ._graph import read_graph
 from ._state import State
 
 
@@ -44,6 +44,14 @@ def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tupl
     cohort = Cohort(values, graph, scopes, cases.samples, order)
     _report_gaps(cases, cohort)
     return cases, cohort
+
+
+def read_problem(data: Data, state: State) -> tuple[Cases, Problem]:
+    """Read all that training needs."""
+    (cases, cohort), setup = read_cohort(data, state), state.setup
+    outcome = cases.outcome(setup.labels_key, setup.time_key, setup.group_key, cohort.covered)
+    normalize = {name: (setup.normalize_of(name), each.antibodies) for name, each in state.features.items()}
+    return cases, Problem(cohort, outcome, state.design, normalize)
 
 
 def read_inputs(

@@ -12,12 +12,12 @@ from scvi.data.fields import BaseAnnDataField
 
 from scbinn import _slots
 from scbinn._data import Data, by_modality, check_data, check_writable, modalities
+from scbinn._graphs import check_sections, find_graph
 from scbinn._messages import check_choice
 from scbinn._scaling import Normalize
 from scbinn._values import Values
 
 from ._cases import Cases
-from ._graph import check_sections, find_graph
 
 
 @dataclass(frozen=True)

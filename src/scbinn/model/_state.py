@@ -8,14 +8,19 @@ import numpy as np
 import pandas as pd
 import torch
 
+from scbinn import _slots
+from scbinn._data import Data
 from scbinn._encoder import Encoder
+from scbinn._labels import Label
+from scbinn._messages import check_count, check_share
 from scbinn._priors import Hierarchy, boolean_matrix
 from scbinn._scale_check import ValueProfile
 from scbinn._scaling import Scaler
 from scbinn._training import Branch, ClassMeans, Design, Fitted, Network, Task, seeded
 
+from ._branches import Encoders, read_branches
+from ._cases import Cases
 from ._features import Features
-from ._labels import Label
 from ._setup import Setup
 
 _SCALER_ARRAYS = ["typical", "mean", "scale"]
@@ -33,6 +38,19 @@ class State:
     task: Task
     classes: list[Label]
     fitted: Fitted | None = None
+
+    @classmethod
+    def of(cls, data: Data, encoders: Encoders, n_hidden: int = 128, fusion_dropout: float = 0.3) -> Self:
+        """Design a model for data that has masks and a setup."""
+        check_count("n_hidden", n_hidden)
+        check_share("fusion_dropout", fusion_dropout)
+        setup = Setup.read(data)
+        features, branches = read_branches(data, setup, encoders)
+        design = Design(branches, setup.sample_key is not None, int(n_hidden), float(fusion_dropout))
+        keys = [branch.encoder.mask_key for branch in branches.values()]
+        priors = {key: _slots.mask_params(next(iter(_slots.masked(data, key).values())), key) for key in keys}
+        outcome = Cases(data, setup.sample_key).outcome(setup.labels_key, setup.time_key, setup.group_key)
+        return cls(setup, features, design, priors, outcome.task, outcome.classes)
 
     @property
     def columns(self) -> list[Label]:

@@ -21,7 +21,7 @@ class PathwayBlock(nn.Module):
     ----------
     linear
         The masked weights `W`. With several heads, its outputs are each head's units side by side.
-    conv, n_heads, norm, activation, dropout
+    conv, n_heads, keep_own, norm, activation, dropout
         As in `scbinn.Encoder`.
     """
 
@@ -31,6 +31,7 @@ class PathwayBlock(nn.Module):
         *,
         conv: Literal["gcn", "gat", "mpnn"] | None = "gcn",
         n_heads: int = 1,
+        keep_own: bool = False,
         norm: Literal["batch", "layer"] | None = None,
         activation: Literal["tanh", "relu"] = "tanh",
         dropout: float = 0.3,
@@ -46,7 +47,7 @@ class PathwayBlock(nn.Module):
         self.linear = linear
         self.propagation: nn.Module | None = None
         if conv == "gcn":
-            self.propagation = GCNPropagation()
+            self.propagation = GCNPropagation(width if keep_own else None)
         elif conv == "gat":
             self.propagation = GATPropagation(width // n_heads, n_heads)
         elif conv == "mpnn":
@@ -70,13 +71,13 @@ class PathwayBlock(nn.Module):
             z, graph = self.propagation(z, graph), None
         settings = _kernels.BlockSettings(graph, self.norm, isinstance(self.activation, nn.Tanh), dropout)
         gain, shift = (getattr(self.norm, name, None) for name in ("weight", "bias"))
-        return _kernels.fused_block(z, self.bias, gain, shift, self._attention_vectors(), settings)
+        return _kernels.fused_block(z, self.bias, gain, shift, self._mixing(), settings)
 
     def propagate(self, z: Tensor, graph: CellGraph | None = None) -> Tensor:
         """Take the linear map's output as far as the norm."""
         graph = self._graph(z, graph)
         if _kernels.applies(z) and not torch.is_grad_enabled() and not isinstance(self.propagation, MessagePropagation):
-            return _kernels.propagated(z, self.bias, graph, self._attention_vectors())
+            return _kernels.propagated(z, self.bias, graph, self._mixing())
         return (z if self.propagation is None else self.propagation(z, graph)) + self.bias
 
     def _graph(self, z: Tensor, graph: CellGraph | None) -> CellGraph | None:
@@ -89,7 +90,9 @@ class PathwayBlock(nn.Module):
             raise ValueError(f"This block passes messages, so it needs a CellGraph of {len(z)} cells, or conv=None.")
         return graph
 
-    def _attention_vectors(self) -> Tensor | None:
+    def _mixing(self) -> Tensor | None:
+        if isinstance(self.propagation, GCNPropagation):
+            return self.propagation.own_share()
         if isinstance(self.propagation, GATPropagation):
             return torch.stack([self.propagation.receiver, self.propagation.sender])
         return None
@@ -104,7 +107,7 @@ class PathwayEncoder(nn.Module):
     ----------
     masks
         (units x inputs) tensors, dense or sparse, from the features up.
-    conv, n_heads, norm, activation, dropout, init
+    conv, n_heads, keep_own, norm, activation, dropout, gene_dropout, init
         As in `scbinn.Encoder`.
 
     Examples
@@ -121,9 +124,11 @@ class PathwayEncoder(nn.Module):
         *,
         conv: Literal["gcn", "gat", "mpnn"] | None = "gcn",
         n_heads: int = 1,
+        keep_own: bool = False,
         norm: Literal["batch", "layer"] | None = None,
         activation: Literal["tanh", "relu"] = "tanh",
         dropout: float = 0.3,
+        gene_dropout: float = 0.0,
         init: Literal["pathway", "glorot"] = "pathway",
     ) -> None:
         super().__init__()
@@ -134,9 +139,11 @@ class PathwayEncoder(nn.Module):
                 MaskedLinear(
                     _head_mask(mask, n_heads, shared_input=level == 0),
                     init=("ones" if level else "small") if init == "pathway" else init,
+                    dropout=0 if level else gene_dropout,
                 ),
                 conv=conv,
                 n_heads=n_heads,
+                keep_own=keep_own,
                 norm=norm,
                 activation=activation,
                 dropout=dropout,

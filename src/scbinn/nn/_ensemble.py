@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ._pooling import AttentionPooling, MaxPooling, MeanPooling, MomentsPooling
 
 _POOLINGS = {"attention": AttentionPooling, "moments": MomentsPooling, "mean": MeanPooling, "max": MaxPooling}
-_POOLED_WIDTH = 32
+_POOLED_WIDTH = _HEAD_WIDTH = 32
 
 
 class Ensemble(nn.Module):
@@ -28,6 +28,8 @@ class Ensemble(nn.Module):
         The width of the embeddings, or one by name. By default 32 under pooling, and else the encoder's own.
     n_hidden, dropout
         The MLP's hidden layer.
+    head
+        With nothing to fuse, "mlp" puts a small hidden layer beside the linear head, so that features can interact.
 
     Examples
     --------
@@ -47,6 +49,7 @@ class Ensemble(nn.Module):
         n_embedding: int | Mapping[str, int | None] | None = None,
         n_hidden: int = 128,
         dropout: float = 0.3,
+        head: Literal["linear", "mlp"] = "linear",
     ) -> None:
         super().__init__()
         if not isinstance(encoders, Mapping) or not encoders:
@@ -61,7 +64,7 @@ class Ensemble(nn.Module):
                 raise ValueError(f"pool={kind!r} is not one of {', '.join(map(repr, _POOLINGS))}.")
             n_top = _out_features(name, encoder)
             n_embedded = n_outputs if alone else int(width or (_POOLED_WIDTH if self.pooled else n_top))
-            self.heads.append(nn.Linear(n_top, n_embedded))
+            self.heads.append((_BentHead if alone and head == "mlp" else nn.Linear)(n_top, n_embedded))
             # Without pooling a row has one cell at most, which is its own mean.
             self.pools.append(_POOLINGS[str(kind or "mean")](n_embedded))
         n_fused = sum(pool.out_features for pool in self.pools)  # type: ignore[misc]
@@ -121,6 +124,16 @@ class Ensemble(nn.Module):
         if not isinstance(pool := self.pools[place], AttentionPooling):
             raise ValueError(f"The branch {name!r} does not pool by attention.")
         return pool.weights(self.heads[place](encoded), samples, int(samples.max()) + 1)
+
+
+class _BentHead(nn.Linear):
+    def __init__(self, n_features: int, n_outputs: int) -> None:
+        super().__init__(n_features, n_outputs)
+        # Smooth, so that integrated gradients need few steps.
+        self.bend = nn.Sequential(nn.Linear(n_features, _HEAD_WIDTH), nn.SiLU(), nn.Linear(_HEAD_WIDTH, n_outputs))
+
+    def forward(self, h: Tensor) -> Tensor:
+        return super().forward(h) + self.bend(h)
 
 
 class _Fusion(nn.Module):

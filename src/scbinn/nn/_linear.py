@@ -17,8 +17,10 @@ class MaskedLinear(nn.Module):
     mask
         An (outputs x inputs) tensor, dense or sparse, that is nonzero at the permitted edges.
     init
-        "small" (SD 0.02) and "ones" also divide each weight by the square root of its output's fan-in.
+        "small" (0.05, SD 0.02) and "ones" also divide each weight by the square root of its output's fan-in.
         "glorot" draws weights as for a dense layer of the same shape.
+    dropout
+        The share of inputs dropped during training. A call drops the same ones in all its rows, which costs nothing.
 
     Examples
     --------
@@ -29,15 +31,18 @@ class MaskedLinear(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, mask: Tensor, *, init: Literal["small", "ones", "glorot"] = "glorot") -> None:
+    def __init__(
+        self, mask: Tensor, *, init: Literal["small", "ones", "glorot"] = "glorot", dropout: float = 0.0
+    ) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         rows, columns = edges_of(mask)
         self.out_features, self.in_features = mask.shape
         self.pattern = Pattern(rows, columns, (self.out_features, self.in_features))
         weight = torch.ones(len(self.pattern), device=mask.device)
         scale = self.pattern.row_starts.diff()[self.pattern.rows].rsqrt()
         if init == "small":
-            nn.init.normal_(weight, std=0.02)
+            nn.init.normal_(weight, mean=0.05, std=0.02)
         elif init == "glorot":
             bound = math.sqrt(6 / (self.in_features + self.out_features))
             nn.init.uniform_(weight, -bound, bound)
@@ -57,7 +62,10 @@ class MaskedLinear(nn.Module):
             raise ValueError(f"Expected a tensor of shape (cells, {self.in_features}), not {tuple(x.shape)}.")
         if isinstance(x, Tensor) and x.layout != torch.strided:
             x = SparseTiles.from_csr(x.to_sparse_csr())
-        return _ops.linear(x, self.pattern, self.edge_weights())
+        weights = self.edge_weights()
+        if self.training and self.dropout.p:
+            weights = weights * self.dropout(weights.new_ones(self.in_features))[self.pattern.columns]
+        return _ops.linear(x, self.pattern, weights)
 
     def extra_repr(self) -> str:
         """Describe the shape."""

@@ -9,11 +9,26 @@ from ._graph import CellGraph
 
 
 class GCNPropagation(nn.Module):
-    """Average each unit over a cell and its senders: `D^-1/2 (A + I) D^-1/2 h`, with `D` the in-degrees."""
+    """Average each unit over a cell and its senders: `D^-1/2 (A + I) D^-1/2 h`, with `D` the in-degrees.
+
+    Parameters
+    ----------
+    n_units
+        If given, each unit learns a share, from 0.1, that it takes from the cell alone and not from the average.
+    """
+
+    def __init__(self, n_units: int | None = None) -> None:
+        super().__init__()
+        self.own = None if n_units is None else nn.Parameter(torch.full((n_units,), 0.05))
+
+    def own_share(self) -> Tensor | None:
+        """Return the shares. Doubling the parameter lets them cross from 0 to 1 in fifty steps of Adam at 0.01."""
+        return None if self.own is None else 2 * self.own
 
     def forward(self, h: Tensor, graph: CellGraph) -> Tensor:
         """Map (cells x units) to (cells x units)."""
-        return _ops.aggregate(h, graph.pattern, graph.gcn_weights(h.dtype))
+        mean = _ops.aggregate(h, graph.pattern, graph.gcn_weights(h.dtype))
+        return mean if (share := self.own_share()) is None else mean.lerp(h, share)
 
 
 class GATPropagation(nn.Module):

@@ -1,20 +1,12 @@
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from sklearn.decomposition import PCA
-from sklearn.neighbors import NearestNeighbors
 
-from scbinn import _data, _slots
-from scbinn._data import Data
-from scbinn._messages import check_count, examples, logger
-from scbinn._priors import NOT_INPUTS, resolve_antibodies
-from scbinn._scaling import Scaler
-from scbinn._values import Values
-
-_N_COMPONENTS = 50
+from scbinn import _slots
+from scbinn._data import Data, check_writable
+from scbinn._knn import N_COMPONENTS, KnnRecipe
+from scbinn._messages import check_count, logger
 
 
 def neighbors(
@@ -60,12 +52,15 @@ def neighbors(
     """
     _check_arguments(data, n_neighbors, key_added, record=key_added)
     keys = [group_key] if isinstance(group_key, str) else list(group_key or [])
-    groups = _data.group_codes(data, keys, "group_key") if keys else np.zeros(data.n_obs)
     use_rep = use_rep or ("X_pca" if "X_pca" in data.obsm else None)
-    points, cells = (_principal_components(data), np.arange(data.n_obs)) if use_rep is None else _points(data, use_rep)
-    slots = _write_knn(data, (points, cells), groups, n_neighbors, metric, key_added, f"use_rep={use_rep!r}")
+    recipe = KnnRecipe.of(data, n_neighbors, metric, use_rep, keys)
+    if use_rep is None:
+        logger.info(
+            f"There is no obsm['X_pca'], so the graph is built on up to {N_COMPONENTS} principal components of X."
+        )
     params = {"n_neighbors": n_neighbors, "metric": metric, "use_rep": use_rep, "group_key": keys}
-    data.uns[key_added] = {**slots, "params": {name: value for name, value in params.items() if value}}
+    record = {"source": "scbinn", "params": {name: value for name, value in params.items() if value}}
+    data.uns[key_added] = _write_knn(data, recipe, key_added) | record
 
 
 def spatial_neighbors(
@@ -98,14 +93,14 @@ def spatial_neighbors(
     """
     record = f"{key_added}_neighbors"
     _check_arguments(adata, n_neighbors, key_added, record=record)
-    groups = np.zeros(adata.n_obs) if library_key is None else _data.group_codes(adata, [library_key], "library_key")
-    points = _data.lookup(adata, "obsm", spatial_key, "spatial_key")
-    slots = _write_knn(adata, points, groups, n_neighbors, "euclidean", key_added, f"obsm[{spatial_key!r}]")
+    sections = [] if library_key is None else [library_key]
+    recipe = KnnRecipe.of(adata, n_neighbors, "euclidean", spatial_key, sections, ("spatial_key", "library_key"))
+    slots = _write_knn(adata, recipe, key_added)
     adata.uns[record] = {**slots, "params": {"coord_type": "generic", "n_neighbors": n_neighbors, "transform": None}}
 
 
 def _check_arguments(adata: Data, n_neighbors: int, key: str, *, record: str) -> None:
-    _data.check_writable(adata)
+    check_writable(adata)
     _slots.check_key(key)
     check_count("n_neighbors", n_neighbors)
     if record in adata.uns and not (isinstance(adata.uns[record], dict) and _is_graph_record(adata.uns[record])):
@@ -116,68 +111,9 @@ def _is_graph_record(record: dict) -> bool:
     return "connectivities_key" in record or "n_neighbors" in record.get("params", {})
 
 
-def _points(data: Data, use_rep: str) -> tuple[Any, np.ndarray]:
-    """Return the coordinates, and the cells that they are of."""
-    modality, _, key = use_rep.rpartition(":")
-    if key != "X":
-        return _data.lookup(data, "obsm", use_rep, "use_rep")
-    if modality not in (modalities := _data.modalities(data)):
-        choices = examples(_data.qualified(name, "X") for name in modalities)
-        raise KeyError(f"use_rep={use_rep!r} names no values. Choose among {choices}, or leave it out to use all.")
-    adata = modalities[modality]
-    x = adata.X if isinstance(adata.X, np.ndarray) else sparse.vstack(list(Values(adata, None)), format="csr")
-    return x, _data.modality_rows(data, modality)
-
-
-def _principal_components(data: Data) -> np.ndarray:
-    """Put each modality's components side by side. A cell that lacks a modality is at its centre."""
-    logger.info(f"There is no obsm['X_pca'], so the graph is built on up to {_N_COMPONENTS} principal components of X.")
-    blocks = []
-    for name, adata in sorted(_data.modalities(data).items()):
-        names, kept = _data.feature_names(adata, None), np.arange(adata.n_vars)
-        if antibodies := _data.holds_antibodies(name, adata, names):
-            kept = kept[[found.status not in NOT_INPUTS for found in resolve_antibodies(names)]]
-        if not len(kept) or (name and adata.X is None):
-            continue
-        x = Values(adata, None, kept)
-        scaler = Scaler.fit(x.__iter__, antibodies=antibodies)
-        values = sparse.vstack([scaler.transform(chunk, x.absent) for chunk in x], format="csr")
-        if min(x.shape) <= _N_COMPONENTS:
-            scores = values.toarray() + scaler.offset(x.absent)
-        else:
-            scores = PCA(_N_COMPONENTS, svd_solver="arpack", random_state=0).fit_transform(values)
-        blocks.append(np.zeros((data.n_obs, scores.shape[1]), dtype=scores.dtype))
-        blocks[-1][_data.modality_rows(data, name)] = scores / (np.sqrt(scores.var(axis=0).sum()) or 1 if name else 1)
-    return np.hstack(blocks)
-
-
-def _checked(points: object, cells: pd.Index, name: str) -> np.ndarray | sparse.csr_array:
-    matrix = sparse.csr_array(points) if sparse.issparse(points) else np.asarray(points).reshape(len(cells), -1)
-    unknown = ~np.isfinite(matrix.astype(np.float64).sum(axis=1))
-    if unknown.any():
-        raise ValueError(
-            f"{name} is NaN or infinite for {unknown.sum()} cell(s), such as {examples(cells[unknown], 3)}. "
-            "Drop them, or fill the values."
-        )
-    return matrix
-
-
-def _write_knn(
-    adata: Data, located: tuple[Any, np.ndarray], groups: np.ndarray, k: int, metric: str, key: str, source: str
-) -> dict[str, str]:
-    points, cells = _checked(located[0], adata.obs_names[located[1]], source), located[1]
-    if len(cells) < adata.n_obs:
-        logger.info(f"{adata.n_obs - len(cells):,} cells lack {source}, and get no neighbours.")
-    receivers, senders, lengths = [np.empty(0, dtype=int)], [np.empty(0, dtype=int)], [np.empty(0)]
-    for rows in pd.Series(cells).groupby(groups[cells]).indices.values():
-        if len(rows) > 1:
-            search = NearestNeighbors(n_neighbors=min(k, len(rows) - 1), metric=metric)
-            distances, nearest = search.fit(points[rows]).kneighbors()
-            receivers.append(np.repeat(cells[rows], nearest.shape[1]))
-            senders.append(cells[rows][nearest.ravel()])
-            lengths.append(distances.ravel())
-    edges, shape = (np.concatenate(receivers), np.concatenate(senders)), (adata.n_obs, adata.n_obs)
+def _write_knn(data: Data, recipe: KnnRecipe, key: str) -> dict[str, str]:
+    found = recipe.distances()
     slots = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
-    adata.obsp[slots["connectivities_key"]] = sparse.csr_matrix((np.ones(len(edges[0]), np.float32), edges), shape)
-    adata.obsp[slots["distances_key"]] = sparse.csr_matrix((np.concatenate(lengths), edges), shape)
+    for slot, values in zip(slots.values(), [np.ones(found.nnz, np.float32), found.data], strict=True):
+        data.obsp[slot] = sparse.csr_matrix((values, found.indices, found.indptr), found.shape, copy=True)
     return slots

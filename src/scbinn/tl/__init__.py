@@ -1,7 +1,12 @@
-"""Train, predict and explain."""
+"""Train, predict, evaluate and explain."""
+
+from scbinn._evaluation import CrossValidation
 
 from ._attribute import attribute
+from ._cross_validate import cross_validate
+from ._homophily import homophily
 from ._predict import predict
 from ._train import train
+from ._tune import tune
 
-__all__ = ["attribute", "predict", "train"]
+__all__ = ["CrossValidation", "attribute", "cross_validate", "homophily", "predict", "train", "tune"]

@@ -10,11 +10,11 @@ import torch
 from scbinn import _slots
 from scbinn._attribution import Attribution, PathIntegral
 from scbinn._data import Data, check_writable, locate
+from scbinn._labels import Label, class_index, encode, numbers
 from scbinn._messages import check_choice, check_count, examples, logger
 from scbinn._training import available_bytes, too_large
 from scbinn.model._binn import BINN, check_model
 from scbinn.model._inputs import Inputs
-from scbinn.model._labels import Label, class_index, encode, numbers
 from scbinn.nn._kernels import kernel_threads
 
 from ._attribution_tables import node_tables, summaries

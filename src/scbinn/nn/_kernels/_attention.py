@@ -52,11 +52,11 @@ def softmax_backward(
     grad: np.ndarray,
     z: np.ndarray,
     scores: np.ndarray,
-    graph: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    graph: tuple[np.ndarray, ...],
     out: np.ndarray,
 ) -> None:
     """Set `out` to the gradient at the logits of some cells' incoming edges, given `grad` at `A @ z`."""
-    starts, senders, _, weights = graph
+    starts, senders, _, weights, _ = graph
     width = uintp(z.shape[1] // scores.shape[2])
     for cell in range(uintp(start), uintp(stop)):
         first, end = uintp(starts[cell]), uintp(starts[cell + uintp(1)])

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 _NO_INDEX = np.empty(0, dtype=np.int64)
 _NO_ROWS = np.empty((0, 0), dtype=np.float32)
-_NO_GRAPH = (_NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_ROWS)
+_NO_SHARES = np.empty(0, dtype=np.float32)
+_NO_GRAPH = (_NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_ROWS, _NO_SHARES)
 
 
 class BlockSettings(NamedTuple):
@@ -101,11 +102,11 @@ class _FusedBlock(torch.autograd.Function):
         bias: Tensor,
         gain: Tensor | None,
         shift: Tensor | None,
-        vectors: Tensor | None,
+        mixing: Tensor | None,
         settings: BlockSettings,
     ) -> Tensor:
         values, norm, width = _array(z), settings.norm, z.shape[1]
-        ctx.graph, ctx.scores = _weighted_graph(values, settings.graph, vectors)
+        ctx.graph, ctx.scores = _weighted_graph(values, settings.graph, mixing)
         zeros, ones = np.zeros(width, dtype=np.float32), np.ones(width, dtype=np.float32)
         inputs, mean, variance = (values, ctx.graph, _array(bias)), zeros, None
         s = empty(*z.shape) if gain is not None and (norm.training or any(ctx.needs_input_grad)) else _NO_ROWS
@@ -130,13 +131,13 @@ class _FusedBlock(torch.autograd.Function):
         h = _tensor(out := empty(*z.shape))
         _over_cells(_block.activate, out, *inputs, ctx.f, kept, out)
         ctx.cell_graph = settings.graph
-        ctx.save_for_backward(h, _tensor(s), *(() if vectors is None else (z, vectors)))
+        ctx.save_for_backward(h, _tensor(s), *(() if mixing is None else (z, mixing)))
         return h
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        h, s, *attention = map(_array, ctx.saved_tensors)
+        h, s, *learned = map(_array, ctx.saved_tensors)
         f, of_z = ctx.f, empty(*h.shape)
         shares = _over_cells(_block.activate_backward, h, _array(grad), h, s, f, of_z)
         of_shift, of_gain, of_bias = np.sum(shares, axis=0).astype(np.float32)
@@ -145,19 +146,24 @@ class _FusedBlock(torch.autograd.Function):
             _over_cells(_block.subtract_trend, h, s, f.mean, factor * of_shift, factor * f.inverse_sd * of_gain, of_z)
             of_bias[:] = 0
 
-        of_vectors = None
+        of_mixing = None
         if ctx.cell_graph is not None:
             pattern, weights, of_s, of_z = ctx.cell_graph.pattern, ctx.graph[3], of_z, empty(*h.shape)
             starts, receivers, places = map(_array, (pattern.column_starts, pattern.rows_by_column, pattern.by_column))
-            reverse = starts, receivers, places, weights
-            _over_cells(_block.propagate, h, of_s, reverse, np.zeros_like(of_bias), of_z, False)
-            if attention:
-                (z, vectors), of_logits, edges = attention, empty(*weights.shape), (ctx.graph[0], starts, places)
+            reverse = starts, receivers, places, weights, _NO_SHARES
+            if len(own := ctx.graph[4]):
+                of_mixing = _tensor(
+                    np.sum(_over_cells(_block.own_backward, h, of_s, reverse, own, learned[0], of_z), axis=0)
+                )
+            else:
+                _over_cells(_block.propagate, h, of_s, reverse, np.zeros_like(of_bias), of_z, False)
+            if ctx.scores is not None:
+                (z, vectors), of_logits, edges = learned, empty(*weights.shape), (ctx.graph[0], starts, places)
                 _over_cells(_attention.softmax_backward, h, of_s, z, ctx.scores, ctx.graph, of_logits)
                 shares = _over_cells(_attention.score_backward, h, of_logits, edges, z, vectors.reshape(2, -1), of_z)
-                of_vectors = _tensor(np.sum(shares, axis=0).reshape(vectors.shape))
+                of_mixing = _tensor(np.sum(shares, axis=0).reshape(vectors.shape))
         of_norm = (_tensor(of_gain), _tensor(of_shift)) if len(s) else (None, None)
-        return _tensor(of_z), _tensor(of_bias), *of_norm, of_vectors, None
+        return _tensor(of_z), _tensor(of_bias), *of_norm, of_mixing, None
 
 
 class _GatedMessages(torch.autograd.Function):
@@ -181,18 +187,22 @@ class _GatedMessages(torch.autograd.Function):
 
 
 def _weighted_graph(
-    z: np.ndarray, graph: "CellGraph | None", vectors: Tensor | None
+    z: np.ndarray, graph: "CellGraph | None", mixing: Tensor | None
 ) -> tuple[_block.Graph, np.ndarray | None]:
-    """Weigh the edges as a GCN does or, given (2 x heads x units) `vectors`, by attention. Also returns its scores."""
+    """Weigh the edges as a GCN does, or by attention, whose scores are returned too.
+
+    `mixing` is the GCN's own share of each unit, if it has one, or attention's (2 x heads x units) vectors.
+    """
     if graph is None:
         return _NO_GRAPH, None
     starts, senders = _array(graph.pattern.row_starts), _array(graph.pattern.columns)
-    if vectors is None:
-        return (starts, senders, _NO_INDEX, _array(graph.gcn_weights(torch.float32)).reshape(-1, 1)), None
-    scores, weights = empty(len(z), 2, vectors.shape[1]), empty(len(senders), vectors.shape[1])
-    _over_cells(_attention.score, z, z, _array(vectors).reshape(2, -1), scores)
+    if mixing is None or mixing.ndim == 1:
+        own = _NO_SHARES if mixing is None else _array(mixing)
+        return (starts, senders, _NO_INDEX, _array(graph.gcn_weights(torch.float32)).reshape(-1, 1), own), None
+    scores, weights = empty(len(z), 2, mixing.shape[1]), empty(len(senders), mixing.shape[1])
+    _over_cells(_attention.score, z, z, _array(mixing).reshape(2, -1), scores)
     run(_attention.softmax, len(z), 16 * weights.size, scores, starts, senders, weights)
-    return (starts, senders, _NO_INDEX, weights), scores
+    return (starts, senders, _NO_INDEX, weights, _NO_SHARES), scores
 
 
 def _track(norm: Any, sums: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -208,10 +218,10 @@ def _track(norm: Any, sums: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]
     return mean.astype(np.float32), variance.astype(np.float32)
 
 
-def propagated(z: Tensor, bias: Tensor, graph: "CellGraph | None", vectors: Tensor | None) -> Tensor:
+def propagated(z: Tensor, bias: Tensor, graph: "CellGraph | None", mixing: Tensor | None) -> Tensor:
     """Return `A @ z + bias`, without a gradient."""
     values, out = _array(z), empty(*z.shape)
-    _over_cells(_block.propagate, out, values, _weighted_graph(values, graph, vectors)[0], _array(bias), out, False)
+    _over_cells(_block.propagate, out, values, _weighted_graph(values, graph, mixing)[0], _array(bias), out, False)
     return _tensor(out)
 
 

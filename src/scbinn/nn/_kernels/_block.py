@@ -1,7 +1,8 @@
 """Propagation, normalisation, activation and dropout, done to a cell while its row is in the cache.
 
-A graph is (row starts, senders, places, weights): edge e has the weights `weights[places[e]]`, one per head, or
-`weights[e]` if there are no places. One without rows stands for no propagation.
+A graph is (row starts, senders, places, weights, own): edge e has the weights `weights[places[e]]`, one per head, or
+`weights[e]` if there are no places. Unless `own` is empty, each unit then takes that share from the cell itself.
+A graph without rows stands for no propagation.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from scbinn._jit import inlined, kernel
 
 from ._intrinsics import LINE, prefetch
 
-Graph = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Graph = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _AHEAD = 4
 _FLUSH = 64  # Sums over cells move from float32 to float64 this often.
 
@@ -59,7 +60,7 @@ def _random(key: uint32, unit: int) -> uint32:
 @inlined
 def _gather(cell: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.ndarray, row: int) -> None:
     """Set `out[row]` to the bias plus the weighted sum of a cell's senders."""
-    starts, senders, places, weights = graph
+    starts, senders, places, weights, own = graph
     if not len(starts):
         for unit in range(0, z.shape[1], LINE):
             prefetch(z, (cell + _AHEAD) * z.shape[1] + unit)
@@ -88,6 +89,8 @@ def _gather(cell: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.nd
             for index in range(width):
                 u = uintp(head) * width + uintp(index)
                 out[row, u] += w0 * z[s0, u] + w1 * z[s1, u] + w2 * z[s2, u] + w3 * z[s3, u]
+    for unit in range(len(own)):
+        out[row, unit] += own[unit] * (z[cell, unit] + bias[unit] - out[row, unit])
 
 
 @inlined
@@ -116,6 +119,21 @@ def propagate(
                 value = np.float64(out[cell, unit])
                 sums[0, unit] += value
                 sums[1, unit] += value * value
+    return sums
+
+
+@kernel
+def own_backward(
+    start: int, stop: int, grad: np.ndarray, reverse: Graph, own: np.ndarray, z: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """Set `out` to the gradient at `z` of `lerp(A @ z, z, own)` on some cells, and return that of `own`."""
+    sums, zeros = np.zeros(z.shape[1]), np.zeros(z.shape[1], dtype=np.float32)
+    for cell in range(uintp(start), uintp(stop)):
+        _gather(np.intp(cell), grad, reverse, zeros, out, cell)
+        for unit in range(z.shape[1]):
+            difference = grad[cell, unit] - out[cell, unit]
+            sums[unit] += difference * z[cell, unit]
+            out[cell, unit] += own[unit] * difference
     return sums
 
 

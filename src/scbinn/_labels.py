@@ -9,6 +9,7 @@ import pandas as pd
 from scbinn._messages import examples
 
 Label = str | int | float | bool
+ClassWeight = Literal["balanced"] | Mapping[Label, float] | None
 _BLANKS = ["", "nan", "<NA>"]  # what missing labels become under astype(str)
 _MANY_CLASSES = 20
 
@@ -70,15 +71,13 @@ def class_index(label: object, classes: Sequence[Label], argument: str) -> int:
     return index
 
 
-def class_weights(
-    choice: Literal["balanced"] | Mapping[Label, float] | None, codes: np.ndarray, classes: Sequence[Label]
-) -> np.ndarray:
+def class_weights(choice: ClassWeight, codes: np.ndarray, classes: Sequence[Label]) -> np.ndarray:
     """Weigh the classes as the user chose, given the training cases' codes with NaN for none."""
     if choice is not None and choice != "balanced" and not isinstance(choice, Mapping):
         raise ValueError(f"class_weight={choice!r} must be 'balanced', None, or a weight by class.")
     if choice == "balanced" and classes:
         sizes = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(classes))
-        return sizes.mean() / np.maximum(sizes, 1)
+        return np.where(sizes, sizes.mean() / np.maximum(sizes, 1), 1)
     weights = np.ones(len(classes))
     for label, weight in choice.items() if isinstance(choice, Mapping) else []:
         if not 0 < weight < np.inf:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,15 @@ def read_graph(data: Data, key: str) -> sparse.csr_array:
         return graph
     receivers, senders = graph.nonzero()
     return boolean_matrix(rows[receivers], rows[senders], (data.n_obs, data.n_obs))
+
+
+def knn_params(data: Data, key: str) -> dict[str, Any] | None:
+    """Return the arguments of `pp.neighbors`, if it made this graph on all of the data."""
+    modality, slot = find_graph(data, key)
+    record = data.uns.get(re.sub("_(connectivities|distances)$", "", slot))
+    if modality or not isinstance(record, Mapping) or record.get("source") != "scbinn":
+        return None
+    return {name: np.asarray(value).tolist() for name, value in record["params"].items()}
 
 
 def check_sections(data: Data, key: str, group_keys: Collection[str | None]) -> None:

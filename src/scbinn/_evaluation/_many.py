@@ -1,0 +1,63 @@
+"""Running many fits through joblib, and not twice."""
+
+import io
+import os
+from collections.abc import Callable, Hashable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from tqdm.auto import tqdm
+
+from scbinn._messages import logger
+from scbinn._store import write_whole
+
+Job = TypeVar("Job", bound=Hashable)
+Result = dict[str, np.ndarray]
+
+_unfinished: dict[str, Result] = {}  # The fits of the latest run, until it ends.
+
+
+def run_all(
+    run: Callable[[Any, Job], Result],
+    shared: object,
+    marks: Mapping[Job, str],
+    *,
+    n_jobs: int | None,
+    checkpoint: str | os.PathLike[str] | None,
+    progress_bar: bool,
+) -> dict[Job, Result]:
+    """Call `run(shared, job)` for each job, unless a fit with the same mark has finished.
+
+    That is one in the `checkpoint` folder, or one from this process's latest run, if that was cut short.
+    """
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    names = {job: f"fit-{joblib.hash((version('scbinn'), mark))}.npz" for job, mark in marks.items()}
+    for stale in set(_unfinished) - set(names.values()):
+        del _unfinished[stale]
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in {path.name for path in folder.iterdir()} & set(names.values()):
+            with np.load(folder / name, allow_pickle=False) as stored:
+                _unfinished[name] = dict(stored)
+    results = {job: _unfinished[name] for job, name in names.items() if name in _unfinished}
+    if results:
+        logger.info(f"Resuming: {len(results):,} of {len(names):,} fits have finished.")
+
+    tasks = (joblib.delayed(_labelled)(run, shared, job) for job in names if job not in results)
+    finished = joblib.Parallel(n_jobs, return_as="generator_unordered", mmap_mode="c")(list(tasks))
+    with tqdm(desc="Fits", total=len(names), initial=len(results), disable=not progress_bar) as bar:
+        for job, result in finished:
+            results[job] = _unfinished[names[job]] = result
+            if folder is not None:
+                np.savez(buffer := io.BytesIO(), **result)  # type: ignore[arg-type]
+                write_whole(folder / names[job], buffer.getvalue())
+            bar.update()
+    _unfinished.clear()
+    return {job: results[job] for job in names}
+
+
+def _labelled(run: Callable[[Any, Job], Result], shared: object, job: Job) -> tuple[Job, Result]:
+    return job, run(shared, job)

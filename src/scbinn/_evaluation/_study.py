@@ -1,0 +1,137 @@
+"""Several models on the same folds: what one fit needs, and what it gives back."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from scipy import sparse
+
+from scbinn._knn import KnnRecipe
+from scbinn._messages import quietly
+from scbinn._priors import boolean_matrix
+from scbinn._training import Batches, FitOptions, Footprint, Problem, fit, plan_regions, validation_split
+from scbinn.nn._kernels import kernel_threads
+
+from ._baselines import Baseline, Inputs
+
+
+class Fit(NamedTuple):
+    """One model on one fold."""
+
+    model: str
+    repeat: int
+    fold: int
+
+
+@dataclass(frozen=True)
+class Study:
+    """The problem of each model, and of the baselines under their names.
+
+    Attributes
+    ----------
+    folds
+        (repeats x cases), with -1 for cases that are never held out.
+    recipe
+        How to build the graph again in each fold, if scbinn built it from the features.
+    """
+
+    problems: Mapping[str, Problem]
+    baselines: Mapping[str, Baseline]
+    options: Mapping[str, FitOptions]
+    folds: np.ndarray
+    recipe: KnnRecipe | None
+    transductive: bool
+    seed: int
+    _latest: dict[str, tuple[tuple, Any]] = field(default_factory=dict, init=False, compare=False)
+
+    def __sizeof__(self) -> int:
+        # Dask sends an argument to each worker once, and not with every task, only if it knows it to be large.
+        return (
+            8 * sum(values.n_stored for each in self.problems.values() for values in each.cohort.values.values())
+            + 2**20
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": {}}
+
+    def mark(self, name: str) -> str:
+        """Hash all that one model's results depend on."""
+        problem = self.problems[name]
+        cohort = problem.cohort
+        values = {
+            key: [each.cells, [joblib.hash((x.indptr, x.indices, x.data)) for x in each]]
+            for key, each in cohort.values.items()
+        }
+        data = values, cohort.graph, cohort.scopes, cohort.samples, cohort.order, problem.outcome, problem.normalize
+        masks = [
+            (key, repr(e), [mask.nonzero() for mask in h.masks]) for key, (e, h) in problem.design.branches.items()
+        ]
+        recipe = self.recipe and (self.recipe.n_neighbors, self.recipe.metric, self.recipe.groups, self.recipe.points)
+        settings = repr(self.options[name]), self.baselines.get(name), recipe, self.transductive, self.seed
+        return str(joblib.hash((data, masks, settings)))
+
+    def run(self, job: Fit) -> dict[str, np.ndarray]:
+        """Fit without a fold, and return the `outputs` for its cases, `n_parameters` and `seconds`."""
+        held_out, options = self.folds[job.repeat] == job.fold, self.options[job.model]
+        rng = np.random.default_rng([self.seed, job.repeat, job.fold])
+        with quietly(), kernel_threads():
+            problem = self._without(job, held_out)
+            training, start = problem.cohort.covered & ~held_out, time.perf_counter()
+            if job.model in self.baselines:
+                inputs = self._shared("inputs", job, lambda: Inputs(problem, training, options.n_top_features))
+                outputs, size = self.baselines[job.model].predict(inputs, options, rng)
+            else:
+                outputs, size = self._network(problem, training, held_out, options, rng)
+        return {
+            "outputs": outputs[held_out],
+            "n_parameters": np.array(size),
+            "seconds": np.array(time.perf_counter() - start),
+        }
+
+    def _network(
+        self,
+        problem: Problem,
+        training: np.ndarray,
+        held_out: np.ndarray,
+        options: FitOptions,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, int]:
+        cohort = problem.cohort
+        validation = validation_split(cohort, problem.outcome, training, options.held_out, rng)
+        senders = held_out if self.transductive else None
+        fitted = fit(problem, training & ~validation, validation, options, rng, senders=senders)
+        regions = plan_regions(cohort, held_out, Footprint.of(fitted.design, cohort), None, senders=training)
+        outputs = fitted.network.predict(Batches.load(cohort, fitted.scalers, regions), len(held_out))
+        size = sum(weight.numel() for weight in fitted.network.parameters())
+        return (outputs.softmax(dim=1) if problem.outcome.classes else outputs).numpy(), size
+
+    def _without(self, job: Fit, held_out: np.ndarray) -> Problem:
+        """Hide the held-out labels and, unless that is the protocol, the edges from their cells to training cells."""
+        problem = self.problems[job.model]
+        cohort, outcome = (
+            problem.cohort,
+            replace(problem.outcome, values=np.where(held_out, np.nan, problem.outcome.values)),
+        )
+        if (graph := cohort.graph) is not None and not self.transductive:
+            cohort = replace(
+                cohort, graph=self._shared("graph", job, lambda: self._inductive(graph, held_out[cohort.case_of]))
+            )
+        return replace(problem, cohort=cohort, outcome=outcome)
+
+    def _inductive(self, graph: sparse.csr_array, held_out: np.ndarray) -> sparse.csr_array:
+        receivers, senders = graph.nonzero()
+        kept = held_out[receivers] | ~held_out[senders]
+        if self.recipe is not None and (self.recipe.points is None or not kept.all()):
+            edges = self.recipe.distances(~held_out).tocoo()
+            return boolean_matrix(edges.row, edges.col, graph.shape)
+        return boolean_matrix(receivers[kept], senders[kept], graph.shape)
+
+    def _shared(self, kind: str, job: Fit, make: Any) -> Any:
+        """Keep what the models of one fold have in common until the next fold."""
+        fold, found = self._latest.get(kind, (None, None))
+        if fold != job[1:]:
+            self._latest[kind] = _, found = job[1:], make()
+        return found

@@ -1,0 +1,115 @@
+"""From the user's data and models to a study, and from its fits to tables."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from scbinn._data import Data
+from scbinn._evaluation._folds import assign_folds, n_units
+from scbinn._evaluation._many import run_all
+from scbinn._evaluation._metrics import fold_scores
+from scbinn._evaluation._study import Fit, Study
+from scbinn._graphs import knn_params
+from scbinn._knn import KnnRecipe
+from scbinn._messages import check_count, logger
+from scbinn._training import Problem
+from scbinn.model._cases import Cases
+from scbinn.model._setup import Setup
+
+
+def split_by(setup: Setup, independent_rows: bool) -> str:
+    """Name what is held out whole, or refuse to split cells at random."""
+    if (key := setup.group_key or setup.sample_key) is None and not independent_rows:
+        raise ValueError(
+            "No group_key or sample_key is set, so the folds would split rows at random. Cells of one donor or section "
+            "are alike, and would inflate every score. Pass group_key= to the setup or, if each row is its own "
+            "patient, independent_rows=True."
+        )
+    return "rows" if key is None else repr(key)
+
+
+def on_common_cases(problems: Mapping[str, Problem]) -> dict[str, Problem]:
+    """Give all problems the same labels: those of the cases that every one of them can predict."""
+    outcome = min((problem.outcome for problem in problems.values()), key=lambda each: each.known.sum())
+    known = np.logical_and.reduce([problem.outcome.known for problem in problems.values()])
+    if not known.any():
+        raise ValueError("The models read no labelled cell in common, so they cannot be compared. Run each on its own.")
+    if any((problem.outcome.known != known).any() for problem in problems.values()):
+        logger.info(f"All models train and are scored on the {known.sum():,} labelled rows that each of them reads.")
+    outcome = replace(outcome, values=np.where(known, outcome.values, np.nan))
+    return {name: replace(problem, outcome=outcome) for name, problem in problems.items()}
+
+
+def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: np.random.Generator) -> np.ndarray:
+    """Return (repeats x cases), or refuse if some fold would leave nothing to learn."""
+    check_count("n_folds", n_folds, 2)
+    check_count("n_repeats", n_repeats)
+    outcome, order = problem.outcome, problem.cohort.case_order
+    strata, groups = outcome.strata(outcome.known)[order], None if outcome.groups is None else outcome.groups[order]
+    if (most := n_units(strata, groups)) < n_folds:
+        remedy = f"Pass n_folds={most}." if most > 1 else "Cross-validation needs at least two."
+        raise ValueError(f"n_folds={n_folds} is more than the {most} labelled group(s) of {unit}. {remedy}")
+    folds = np.empty((n_repeats, len(order)), dtype=int)
+    for repeat in folds:
+        repeat[order] = assign_folds(strata, groups, n_folds, rng)
+        for fold in range(n_folds):
+            rest = outcome.values[outcome.known & (repeat != fold)]
+            if not rest.any() if outcome.task == "survival" else not np.ptp(rest):
+                raise ValueError(
+                    f"Without one of the folds, the labels are all the same: too few groups of {unit} have the other "
+                    "class, or an event. That label cannot be told from the group."
+                )
+    return folds
+
+
+def graph_recipe(data: Data, setup: Setup, problems: Mapping[str, Problem]) -> KnnRecipe | None:
+    """Return how to build the graph again, if it is used and `pp.neighbors` made it."""
+    if setup.graph_key is None or all(problem.cohort.graph is None for problem in problems.values()):
+        return None
+    if (params := knn_params(data, setup.graph_key)) is None:
+        return None
+    given = f" {params['use_rep']!r} itself is taken as it is." if "use_rep" in params else ""
+    logger.info(f"The graph {setup.graph_key!r} is built again in each fold, without the held-out rows.{given}")
+    return KnnRecipe.of(data, **params)
+
+
+def run_study(
+    study: Study,
+    cases: Cases,
+    positive: int,
+    *,
+    n_jobs: int | None,
+    checkpoint: str | os.PathLike[str] | None,
+    progress_bar: bool,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Fit every model on every fold, and return the scores and the predictions."""
+    first = next(iter(study.problems.values()))
+    if joblib.effective_n_jobs(n_jobs) > 1 and not all(each.in_memory for each in first.cohort.values.values()):
+        raise ValueError("An open file cannot be sent to other workers. Use data.to_memory(), or n_jobs=1.")
+    marks, outcome = {name: study.mark(name) for name in study.problems}, first.outcome
+    jobs = {
+        Fit(name, repeat, fold): f"{marks[name]} {repeat} {fold} {joblib.hash(study.folds[repeat] == fold)}"
+        for repeat, fold, name in product(range(len(study.folds)), range(study.folds.max() + 1), study.problems)
+    }
+    results = run_all(Study.run, study, jobs, n_jobs=n_jobs, checkpoint=checkpoint, progress_bar=progress_bar)
+
+    scores, predictions = [], []
+    for job in sorted(jobs, key=lambda job: list(marks).index(job.model)):
+        held_out, result = study.folds[job.repeat] == job.fold, results[job]
+        rows, outputs = np.flatnonzero(held_out & outcome.known), result["outputs"][outcome.known[held_out]]
+        costs = {name: result[name].item() for name in ["n_parameters", "seconds"]}
+        scores.append(job._asdict() | fold_scores(outcome, ~held_out, rows, outputs, positive) | costs)
+        labels = (
+            pd.Index(outcome.classes)[outcome.values[rows].astype(int)] if outcome.classes else outcome.values[rows]
+        )
+        truth = {"case": cases.names[rows], "label": labels} | (
+            {} if outcome.times is None else {"time": outcome.times[rows]}
+        )
+        columns = [f"p({label})" for label in outcome.classes] or ["prediction"]
+        predictions.append(pd.DataFrame(job._asdict() | truth | dict(zip(columns, outputs.T, strict=True))))
+    return pd.DataFrame(scores), pd.concat(predictions, ignore_index=True)
