@@ -1,6 +1,20 @@
+import math
 import textwrap
 
 TOWARDS, AGAINST, NEUTRAL = "#c8442f", "#2f6fb0", "#8a8a8a"
+METRIC_NAMES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "r2": "R²",
+    "mae": "MAE",
+    "c_index": "C-index",
+}
+LOWER_IS_BETTER = {"mae"}
 
 
 def literal(text: str) -> str:
@@ -26,3 +40,17 @@ def wrapped(text: str, width: int, max_lines: int) -> str:
         ending = "… " + (text[-n_last:].partition(" ")[2] or text[-n_last:])
         lines[max_lines - 1 :] = [text[:n_last] + ending if max_lines == 1 else ending]
     return literal("\n".join(lines))
+
+
+def number(value: float, decimals: int = 3) -> str:
+    """Write a number that may be undefined."""
+    return "n/a" if math.isnan(value) else f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def mean_and_sd(mean: float, sd: float, decimals: int = 3) -> str:
+    """Write a score over folds. That of a single fold has no SD.
+
+    >>> mean_and_sd(0.9, 0.05), mean_and_sd(0.9, math.nan)
+    ('0.900 ± 0.050', '0.900')
+    """
+    return number(mean, decimals) + ("" if math.isnan(sd) else f" ± {number(sd, decimals)}")

@@ -1,0 +1,115 @@
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+
+from scbinn import get
+
+from ._canvas import canvas, text_width
+from ._style import AGAINST, NEUTRAL, TOWARDS, wrapped
+
+if TYPE_CHECKING:
+    from scbinn.model import BINN
+
+# In points. A row has a branch's name, its description, and its boxes.
+_FONT_SIZE, _LINE, _BOX, _ARROW, _BETWEEN = 7.5, 10.0, 26.0, 10.0, 11.0
+_DATA, _MASKED, _DENSE = (NEUTRAL, 0.15), (AGAINST, 0.2), (TOWARDS, 0.15)
+
+
+def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
+    """Draw the branches in `get.branches`, and what joins them. Masked levels are blue, and the layers after them red.
+
+    Parameters
+    ----------
+    model
+        A `model.BINN`, trained or not.
+    ax
+        Where to draw. By default in a new figure of a fitting size.
+    """
+    table = get.branches(model)
+    stages = _stages(table)
+    widths = stages.map(_box_width, na_action="ignore").max()
+    lefts = (widths + _ARROW).cumsum() - widths - _ARROW
+    ending, n_characters = _ending(model), max(40, int((widths + _ARROW).sum() / (0.62 * _FONT_SIZE)))
+    names = [wrapped(name, int(0.8 * n_characters), 1) for name in table.index]
+    captions = [_caption(branch, n_characters) for _, branch in table.iterrows()]
+    above = _LINE * (2 + max(caption.count("\n") for caption in captions)) + 4
+    step = above + _BOX + _BETWEEN
+    joint = max((widths + _ARROW).sum(), *(text_width(text, _FONT_SIZE + 0.5) for text in names + captions))
+    output = joint + _box_width(ending[0]) + _ARROW
+    # The last two boxes are centred on the branches' boxes, and may reach below a lone one.
+    span, tall = step * (len(table) - 1) + _BOX, _LINE * (1 + max(text.count("\n") for text in ending)) + 6
+    middle = max(above + span / 2, tall / 2)
+    ax, scale = canvas(ax, output + _box_width(ending[1]), middle + max(span, tall) / 2)
+
+    pen = _Pen(ax, scale)
+    for row, (_, texts) in enumerate(stages.iterrows()):
+        y, present = middle + (row - (len(table) - 1) / 2) * step, texts.dropna()
+        pen.text(0, y - _BOX / 2 - above, names[row], va="top", fontweight="bold", size=_FONT_SIZE + 0.5)
+        pen.text(0, y - _BOX / 2 - above + _LINE + 1, captions[row], va="top")
+        for (stage, text), following in zip(present.items(), [*lefts[present.index[1:]], joint], strict=True):
+            color = _DATA if stage == "features" else _MASKED if isinstance(stage, int) else _DENSE
+            pen.box(lefts[stage], y, widths[stage], _BOX, text, color)
+            pen.arrow(lefts[stage] + widths[stage], following, y)
+    pen.box(joint, middle, _box_width(ending[0]), max(span, tall), ending[0], _DENSE)
+    pen.arrow(output - _ARROW, output, middle)
+    pen.box(output, middle, _box_width(ending[1]), tall, ending[1], _DATA)
+    return ax
+
+
+def _stages(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the text of each branch's boxes, with a column for each stage that any branch has."""
+    stages: dict[str | int, Any] = {"features": table["n_features"].map("Features\n{:,}".format)}
+    for level, widths in pd.DataFrame(table["widths"].tolist(), index=table.index).items():
+        stages[level] = widths.map(f"Level {level + 1}\n{{:,.0f}}".format, na_action="ignore")
+    stages["embedding"] = table["n_embedding"].map("Embedding\n{:,}".format, na_action="ignore")
+    stages["pooling"] = table["pool"].map("Pooling\n{}".format, na_action="ignore")
+    return pd.DataFrame(stages).dropna(axis=1, how="all")
+
+
+def _caption(branch: pd.Series, n_characters: int) -> str:
+    mask = f"{branch['mask_key']} mask" + ("" if branch["mask"] == "prior" else f" ({branch['mask']})")
+    operator = "no graph" if pd.isna(branch["conv"]) else branch["conv"].upper()
+    heads = f", {branch['n_heads']} heads" if branch["n_heads"] > 1 else ""
+    parts = [branch["cells"], f"{mask} · {operator}{heads}"]
+    lines = [" · ".join(parts)] if len(" · ".join(parts)) <= n_characters else parts
+    return "\n".join(wrapped(line, n_characters, 2) for line in lines)
+
+
+def _ending(model: "BINN") -> tuple[str, str]:
+    """Return the text of the fusion MLP or the lone head, and that of the output."""
+    network, setup = model.module, model._state.setup
+    bend: Any = getattr(network.heads[0], "bend", None)
+    if network.fusion is not None:
+        joint = f"Fusion MLP\n{network.fusion.hidden.out_features:,} hidden"
+    else:
+        joint = "Linear head" if bend is None else f"Linear head\n+ MLP\n{bend[0].out_features} hidden"
+    kind = {"classification": f"{len(model.classes)} classes", "regression": "a value", "survival": "a risk"}
+    lines = [wrapped(setup.labels_key, 16, 2), kind[model.task], wrapped(f"per {setup.sample_key or 'cell'}", 16, 2)]
+    return joint, "\n".join(lines)
+
+
+def _box_width(text: str) -> float:
+    return text_width(text, _FONT_SIZE) + 3
+
+
+@dataclass(frozen=True)
+class _Pen:
+    """Draws on a canvas, at its scale."""
+
+    ax: Axes
+    scale: float
+
+    def text(self, x: float, y: float, text: str, size: float = _FONT_SIZE, **style: Any) -> None:
+        self.ax.text(x, y, text, fontsize=size * self.scale, **style)
+
+    def box(self, left: float, y: float, width: float, height: float, text: str, color: tuple[str, float]) -> None:
+        style: dict[str, Any] = {"facecolor": color, "edgecolor": color[0], "linewidth": 0.7 * self.scale}
+        self.ax.add_patch(FancyBboxPatch((left, y - height / 2), width, height, "round,pad=0,rounding_size=3", **style))
+        self.text(left + width / 2, y, text, ha="center", va="center")
+
+    def arrow(self, start: float, end: float, y: float) -> None:
+        style: dict[str, Any] = {"mutation_scale": 6 * self.scale, "linewidth": 0.7 * self.scale, "color": "#444444"}
+        self.ax.add_patch(FancyArrowPatch((start, y), (end, y), arrowstyle="-|>", shrinkA=0, shrinkB=0, **style))

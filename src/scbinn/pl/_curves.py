@@ -1,0 +1,104 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scbinn import get
+from scbinn._labels import Label
+
+from ._canvas import text_width
+from ._style import METRIC_NAMES, NEUTRAL, mean_and_sd, wrapped
+
+if TYPE_CHECKING:
+    from scbinn._evaluation import CrossValidation
+
+_COLORS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#7b4fa3"]
+# Of networks and of baselines. The second is for when the colours run out.
+_DASHES: dict[bool, list] = {False: ["-", (0, (8, 1))], True: [(0, (3, 1.5)), (0, (4, 1, 1, 1))]}
+_FONT_SIZE = 8.0
+
+
+def roc(
+    cv: "CrossValidation",
+    *,
+    target: Label | None = None,
+    models: str | Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the curves in `get.roc`, with the mean and SD of the folds' AUROC. Baselines are thin and dashed.
+
+    Parameters
+    ----------
+    cv, target, models
+        As in `get.roc`.
+    ax
+        Where to draw, with the legend inside. By default in a new figure, with the legend beside it.
+    """
+    table = get.roc(cv, target=target, models=models)
+    ax = _curves(table, ("fpr", "tpr", "auroc"), (0, 1), cv, ax)
+    ax.set(xlabel="False positive rate", ylabel="True positive rate")
+    return ax
+
+
+def precision_recall(
+    cv: "CrossValidation",
+    *,
+    target: Label | None = None,
+    models: str | Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the curves in `get.precision_recall`, with the mean and SD of the folds' average precision.
+
+    Parameters
+    ----------
+    cv, target, models, ax
+        As in `pl.roc`.
+    """
+    table = get.precision_recall(cv, target=target, models=models)
+    chance = table["prevalence"].iloc[0]
+    ax = _curves(table, ("recall", "precision", "auprc"), (chance, chance), cv, ax)
+    ax.set(xlabel="Recall", ylabel="Precision")
+    return ax
+
+
+def _curves(
+    table: pd.DataFrame,
+    columns: tuple[str, str, str],
+    chance: tuple[float, float],
+    cv: "CrossValidation",
+    ax: Axes | None,
+) -> Axes:
+    (x, y, area), models = columns, table.drop_duplicates("model").set_index("model")
+    # The figure comes first: the numbers line up, and a legend would skip a name that starts with an underscore.
+    labels = {
+        name: f"{mean_and_sd(row[area], row[f'{area}_sd'])}  {wrapped(name, 42, 2)}" for name, row in models.iterrows()
+    }
+    title = f"{METRIC_NAMES[area]}, mean ± SD over folds (n = {models['n_folds'].iloc[0]})"
+    place: dict = {"loc": "lower right" if area == "auroc" else "lower left"}
+    if ax is None:
+        ax = _square_beside("\n".join([title, *labels.values(), "Chance"]))
+        place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
+    # A model has the same colour in every plot of these results.
+    order = cv.scores["model"].unique().tolist()
+    for name, points in table.groupby("model", sort=False):
+        (lap, color), simple = divmod(order.index(name), len(_COLORS)), name in cv.params["baselines"]
+        style = {"linestyle": _DASHES[simple][lap % 2], "linewidth": 1 if simple else 1.7, "zorder": 2 if simple else 3}
+        ax.plot(points[x], points[y], color=_COLORS[color], label=labels[name], **style)
+    ax.plot((0, 1), chance, color=NEUTRAL, linestyle=":", linewidth=1, zorder=1, label=f"{sum(chance) / 2:.3f}  Chance")
+    ax.legend(title=title, fontsize=_FONT_SIZE, title_fontsize=_FONT_SIZE, alignment="left", frameon=False, **place)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    ax.set_title(wrapped(str(models["target"].iloc[0]), 30, 2))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+    return ax
+
+
+def _square_beside(legend: str) -> Axes:
+    """Make square Axes with room for a legend. A layout engine would clip one that is taller than they are."""
+    side, left, top = 2.8, 0.65, 0.55  # inches
+    width = left + side + 0.6 + text_width(legend, _FONT_SIZE) / 72
+    height = top + max(side + 0.55, 0.18 * len(legend.splitlines()) + 0.1)
+    box = left / width, 1 - (top + side) / height, side / width, side / height
+    return plt.figure(figsize=(width, height)).add_axes(box)

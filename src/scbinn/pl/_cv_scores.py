@@ -1,0 +1,93 @@
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from scbinn._messages import check_choice
+
+from ._canvas import text_width
+from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, TOWARDS, wrapped
+
+if TYPE_CHECKING:
+    from scbinn._evaluation import CrossValidation
+
+_MARKS: dict[str, dict] = {
+    "Fold": {"marker": "o", "markersize": 3.5, "markeredgewidth": 0, "color": "#333333", "linestyle": ""},
+    "Collapsed fold": {"marker": "x", "markersize": 5, "markeredgewidth": 1.3, "color": TOWARDS, "linestyle": ""},
+    "Mean": {"marker": "|", "markersize": 13, "markeredgewidth": 1.6, "color": "black", "linestyle": ""},
+}
+_FILLS = {"Network": (AGAINST, 0.4), "Baseline": (NEUTRAL, 0.25)}
+
+
+def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw a violin of each model's `cv.scores`, best first, with every fold and the mean.
+
+    Baselines are grey and in italics. A cross is a fold in which all predictions were the same. A model that lacks a
+    score in some folds says in how many it has one.
+
+    Parameters
+    ----------
+    cv
+        From `tl.cross_validate`.
+    metric
+        One of `cv.metrics`. By default AUROC, R² or the C-index.
+    ax
+        Where to draw. By default in a new figure.
+    """
+    metric = cv.metrics[0] if metric is None else metric
+    check_choice("metric", metric, cv.metrics)
+    by_model = cv.scores.groupby("model", sort=False)
+    means = by_model[metric].mean().sort_values(ascending=metric in LOWER_IS_BETTER, kind="stable")
+    if ax is None:
+        width = 4.2 + max(text_width(wrapped(name, 36, 2), 9) for name in means.index) / 80
+        _, ax = plt.subplots(figsize=(width, 1.1 + 0.38 * len(means)), layout="constrained")
+    row_height = ax.bbox.height * 72 / ax.figure.dpi / len(means)
+    labels = [wrapped(name, 36, 2 if row_height > 20 else 1) for name in means.index]
+    ax.set_yticks(range(len(means)), labels, fontsize=min(9, row_height * 0.9), linespacing=1)
+
+    shown = {"Fold", "Mean"}
+    for row, (name, mean) in enumerate(means.items()):
+        folds = by_model.get_group(name)
+        scored, kind = folds.dropna(subset=metric), "Baseline" if name in cv.params["baselines"] else "Network"
+        values, collapsed = scored[metric].to_numpy(), scored["collapsed"].to_numpy()
+        _violin(ax, values, row, _FILLS[kind])
+        # A fold has the same height in every row, and equal scores do not hide each other.
+        heights = row + np.linspace(-0.3, 0.3, len(folds) + 2)[1:-1][folds[metric].notna().to_numpy()]
+        ax.plot(mean, row, label="_mean", **_MARKS["Mean"])
+        ax.plot(values[~collapsed], heights[~collapsed], label="_folds", **_MARKS["Fold"])
+        ax.plot(values[collapsed], heights[collapsed], label="_collapsed", **_MARKS["Collapsed fold"])
+        ax.get_yticklabels()[row].set_fontstyle("italic" if kind == "Baseline" else "normal")
+        if len(scored) < len(folds):
+            note = f"{len(scored)} of {len(folds)}\nfolds"
+            ax.text(1.01, row, note, transform=ax.get_yaxis_transform(), fontsize=7, va="center", linespacing=1)
+        shown |= {kind, "Collapsed fold"} if collapsed.any() else {kind}
+
+    _legend(ax, shown)
+    ax.set(xlabel=METRIC_NAMES[metric], ylim=(len(means) - 0.45, -0.55))
+    ax.locator_params(axis="x", nbins=5)
+    ax.tick_params(axis="y", length=0)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+    return ax
+
+
+def _violin(ax: Axes, values: np.ndarray, row: int, color: tuple[str, float]) -> None:
+    """Draw a Gaussian density by Scott's rule, within the scores' range. Equal scores have none."""
+    if len(values) < 2 or np.allclose(values, values[0], atol=0):
+        return
+    x, bandwidth = np.linspace(values.min(), values.max(), 100), values.std(ddof=1) * len(values) ** -0.2
+    density = np.exp(-0.5 * ((x[:, None] - values) / bandwidth) ** 2).sum(axis=1)
+    half = 0.4 * density / density.max()
+    ax.fill_between(x, row - half, row + half, facecolor=color, linewidth=0)
+
+
+def _legend(ax: Axes, shown: set[str]) -> None:
+    handles = [
+        *(Patch(facecolor=color, linewidth=0, label=kind) for kind, color in _FILLS.items() if kind in shown),
+        *(Line2D([], [], label=mark, **style) for mark, style in _MARKS.items() if mark in shown),
+    ]
+    spacing = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "borderaxespad": 0.2, "borderpad": 0.6}
+    ax.legend(handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=5, fontsize=8, frameon=False, **spacing)

@@ -1,0 +1,81 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scbinn._messages import check_choice, examples
+
+from ._canvas import canvas, text_width
+from ._style import LOWER_IS_BETTER, METRIC_NAMES, mean_and_sd, number, wrapped
+
+if TYPE_CHECKING:
+    from scbinn._evaluation import CrossValidation
+
+_FONT_SIZE, _LINE, _PAD, _GAP = 8.0, 9.5, 5.0, 11.0
+
+
+def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
+    """Draw `cv.summary()` as a table: mean ± SD over the folds, and the parameters and seconds of a fit.
+
+    The best of each metric is bold, as is any that rounds to the same. Baselines are in italics, and a dagger marks
+    a model that collapsed in some fold.
+
+    Parameters
+    ----------
+    cv
+        From `tl.cross_validate`.
+    metrics
+        Some of `cv.metrics`, of which the first orders the rows. By default the first three, which fit a page.
+    ax
+        Where to draw. By default in a new figure of a fitting size.
+    """
+    metrics = cv.metrics[:3] if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
+    if not metrics:
+        raise ValueError(f"metrics is empty. Leave it out, or choose among {examples(cv.metrics, 30)}.")
+    for metric in metrics:
+        check_choice("metrics", metric, cv.metrics)
+    summary = cv.summary().sort_values(metrics[0], ascending=metrics[0] in LOWER_IS_BETTER, kind="stable")
+    cells, bold = _cells(summary, metrics)
+    notes = ["Mean ± SD over folds."]
+    notes += ["Baselines in italics."] * bool(cv.params["baselines"])
+    notes += ["† Collapsed in some folds."] * bool(summary["n_collapsed"].any())
+
+    rows, footnote = [list(cells), *cells.to_numpy().tolist()], " ".join(notes)
+    widths = [max(text_width(text, _FONT_SIZE) for text in column) + _GAP for column in zip(*rows, strict=True)]
+    widths[0] += max(0, text_width(footnote, _FONT_SIZE - 1) - sum(widths))
+    rights = np.cumsum(widths)
+    tops = np.cumsum([0, *(_PAD + _LINE * (1 + max(text.count("\n") for text in row)) for row in rows)])
+    ax, scale = canvas(ax, rights[-1], tops[-1] + _PAD + _LINE)
+    for place, (name, row) in enumerate(zip([None, *cells.index], rows, strict=True)):
+        for column, (title, text) in enumerate(zip(cells, row, strict=True)):
+            ax.text(
+                rights[column] if column else 0,
+                tops[place : place + 2].mean(),
+                text,
+                fontsize=_FONT_SIZE * scale,
+                ha="right" if column else "left",
+                va="center",
+                fontweight="bold" if name is None or (name, title) in bold else "normal",
+                fontstyle="italic" if not column and name in cv.params["baselines"] else "normal",
+            )
+    ax.hlines(tops[[0, 1, -1]], 0, rights[-1], color="black", linewidth=np.array([1, 0.5, 1]) * scale)
+    ax.text(0, tops[-1] + _PAD, footnote, fontsize=(_FONT_SIZE - 1) * scale, va="top")
+    return ax
+
+
+def _cells(summary: pd.DataFrame, metrics: list[str]) -> tuple[pd.DataFrame, set[tuple[str, str]]]:
+    """Return the table's text, and the models and columns of the best scores."""
+    names = [wrapped(name, 34, 2) + " †" * bool(count) for name, count in summary["n_collapsed"].items()]
+    cells, bold = pd.DataFrame({"Model": names}, index=summary.index), set()
+    for metric in metrics:
+        title, means = METRIC_NAMES[metric].replace(" ", "\n"), summary[metric]
+        best = means.min() if metric in LOWER_IS_BETTER else means.max()
+        # An error is in the labels' units, which may be of any size.
+        decimals = max(0, 2 - int(np.floor(np.log10(best)))) if metric == "mae" and best > 0 else 3
+        cells[title] = [mean_and_sd(*pair, decimals) for pair in zip(means, summary[f"{metric}_sd"], strict=True)]
+        bold |= {(name, title) for name, mean in means.items() if round(mean, decimals) == round(float(best), decimals)}
+    cells["Parameters"] = [number(count, 0) for count in summary["n_parameters"]]
+    cells["Seconds"] = [number(seconds, 2) for seconds in summary["seconds"]]
+    return cells, bold

@@ -1,0 +1,46 @@
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from scbinn import get
+from scbinn._data import Data
+from scbinn._homophily import homophily_scores, labelled_edges
+
+from ._canvas import text_width
+from ._style import number, wrapped
+
+
+def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = None) -> Axes:
+    """Draw `get.neighborhoods` as a heatmap, under the scores of `tl.homophily`. A class without senders is grey.
+
+    Parameters
+    ----------
+    data, labels_key, graph_key
+        As in `tl.homophily`.
+    ax
+        Where to draw. By default in a new figure.
+    """
+    shares = get.neighborhoods(data, labels_key, graph_key=graph_key)
+    edges, classes = labelled_edges(data, labels_key, graph_key)
+    scores, n = homophily_scores(edges, len(classes)), len(classes)
+    labels = [wrapped(str(label), 32, 2) for label in classes]
+    longest = max(text_width(label, 9) for label in labels)
+    if ax is None:
+        side = max(2.6, 0.36 * n) + longest / 80
+        _, ax = plt.subplots(figsize=(side + 1.5, side + 0.9), layout="compressed")
+    cell = (min(ax.bbox.size) * 72 / ax.figure.dpi) / n
+    image = ax.imshow(shares, cmap=plt.get_cmap("Blues").with_extremes(bad="#e5e5e5"), vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(shares.to_numpy()):
+        color = "white" if share > 0.6 else "black"
+        ax.text(column, row, number(share, 2), color=color, fontsize=min(9, cell / 3.3), ha="center", va="center")
+    font = min(9, cell / 2.6)
+    ax.set_xticks(range(n), labels, fontsize=font, rotation=90 if longest > 0.8 * cell else 0, linespacing=1)
+    ax.set_yticks(range(n), labels, fontsize=font, linespacing=1)
+    ax.set(xlabel="Class of the sender", ylabel="Class of the receiver")
+    figures = ", ".join(f"{name} {number(scores[name], 2)}" for name in ["edge", "chance", "adjusted"])
+    ax.set_title(f"Homophily\n{figures}", fontsize=10)
+    ax.figure.colorbar(image, ax=ax, label="Share of senders", fraction=0.046, pad=0.04).outline.set_visible(False)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.grid(visible=False)
+    return ax
