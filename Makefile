@@ -20,7 +20,7 @@ tutorials: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace tutorials/*.ipynb
 
 scores: $(READY)
-	$(BIN)/python scripts/held_out_scores.py
+	$(BIN)/python scripts/compare.py $(ONLY)
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --group bench

@@ -17,6 +17,7 @@ SETS = {
     "sugar": ["GAPDH", "ENO1", "PKM", "LDHA"],
 }
 GENES = [gene for genes in SETS.values() for gene in genes] + ["JCHAIN", "MALAT1"]
+NO_NOISE = {"dropout": 0, "gene_dropout": 0}
 
 
 def small_ontology(names=None):

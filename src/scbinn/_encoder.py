@@ -47,6 +47,8 @@ class Encoder:
     gene_dropout
         The share of features dropped in each step. By default `p / (p + n)` for p features and n training cells or
         samples, up to a half.
+    cell_dropout
+        The share of a sample's cells that pooling leaves out in each step, so that it cannot memorise a few.
     shrinkage
         Further weight decay for the first level, which holds nearly all the weights.
     init
@@ -75,6 +77,7 @@ class Encoder:
     activation: Literal["tanh", "relu"] = "tanh"
     dropout: float = 0.2
     gene_dropout: float | None = None
+    cell_dropout: float = 0.5
     shrinkage: float = 3.0
     init: Literal["pathway", "glorot"] = "pathway"
 
@@ -95,6 +98,7 @@ class Encoder:
         if self.n_heads > 1 and self.conv != "gat":
             raise ValueError(f"n_heads={self.n_heads} needs conv='gat', not {self.conv!r}.")
         check_share("dropout", self.dropout)
+        check_share("cell_dropout", self.cell_dropout)
         check_share("gene_dropout", self.gene_dropout or 0)
         if not 0 <= self.shrinkage < float("inf"):
             raise ValueError(f"shrinkage={self.shrinkage!r} must be finite and not negative.")
@@ -113,7 +117,7 @@ class Encoder:
         for the blocks, and this has 0.2. Any other field can be given too.
         """
         block: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
-        nothing_else = {"keep_own": False, "head": "linear", "gene_dropout": 0.0, "shrinkage": 0.0}
+        nothing_else = {"keep_own": False, "head": "linear", "gene_dropout": 0.0, "cell_dropout": 0.0, "shrinkage": 0.0}
         return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
 
 

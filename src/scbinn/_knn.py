@@ -60,6 +60,10 @@ class KnnRecipe:
             logger.info(f"{data.n_obs - len(cells):,} cells lack {use_rep!r}, and get no neighbours.")
         return cls(n_neighbors, metric, groups, cells, points, [])
 
+    def depends_on(self, cells: np.ndarray) -> bool:
+        """Tell whether the marked cells have a say in the edges of the others."""
+        return self.points is None or len(np.intersect1d(self.groups[cells], self.groups[~cells])) > 0
+
     def distances(self, training: np.ndarray | None = None) -> sparse.csr_array:
         """Return the edges' lengths, zeros included. Row i lists the cells that i receives from.
 

@@ -6,7 +6,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import prepare, tissue, train, weights
+from helpers import NO_NOISE, prepare, tissue, train, weights
 from scipy import sparse
 
 import scbinn as sb
@@ -37,7 +37,7 @@ def test_batched_results_equal_the_whole_graphs(adata, encoder, batch_size):
         pd.testing.assert_frame_equal(adata.obsm[f"binn_level{level}"], adata.obsm[f"whole_level{level}"], atol=1e-5)
 
 
-@pytest.mark.parametrize("encoder", [sb.Encoder(dropout=0), sb.Encoder(conv="gat", dropout=0)])
+@pytest.mark.parametrize("encoder", [sb.Encoder(**NO_NOISE), sb.Encoder(conv="gat", **NO_NOISE)])
 def test_an_epoch_of_batches_has_the_whole_graphs_loss(adata, encoder):
     whole, batched = (train(adata, encoder, lr=1e-12, max_epochs=1, batch_size=size).history for size in (None, 20))
     pd.testing.assert_frame_equal(batched, whole, atol=1e-5)

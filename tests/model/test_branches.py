@@ -85,6 +85,7 @@ def test_a_control_learns_and_its_units_do_not_pose_as_pathways(adata, mask):
     assert model.get_latent_representation().columns.str.startswith(mask).all()
 
 
+@pytest.mark.filterwarnings("ignore:With 32 steps")
 @pytest.mark.parametrize(
     ("setup", "encoders"),
     [
@@ -107,7 +108,7 @@ def test_saved_models_of_every_design_predict_explain_and_retrain_the_same(setup
     pd.testing.assert_frame_equal(loaded.history, model.history, check_exact=True)
     pd.testing.assert_frame_equal(loaded.predict(), model.predict(), check_exact=True)
     for key, each in [("a", model), ("b", loaded)]:
-        sb.tl.attribute(mdata, each, key_added=key)
+        sb.tl.attribute(mdata, each, key_added=key, n_steps=32)
     pd.testing.assert_frame_equal(sb.get.flows(mdata, key="a"), sb.get.flows(mdata, key="b"), check_exact=True)
     loaded.train(max_epochs=5, progress_bar=False, rng=3)
     pd.testing.assert_frame_equal(loaded.predict(), model.predict(), check_exact=True)

@@ -137,7 +137,7 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         params, first = self.params, self.metrics[0]
-        table = self.summary()[[first, f"{first}_sd", *self.metrics[1:4:2], "n_parameters", "seconds", "n_collapsed"]]
+        table = self.summary()[[first, f"{first}_sd", *self.metrics[1:5:3], "n_parameters", "seconds", "n_collapsed"]]
         lines = [
             f"{params['n_repeats']} x {params['n_folds']} folds of {params['split_by']}"
             + (", transductive" if params["transductive"] else ""),

@@ -122,11 +122,11 @@ class Study:
         return replace(problem, cohort=cohort, outcome=outcome)
 
     def _inductive(self, graph: sparse.csr_array, held_out: np.ndarray) -> sparse.csr_array:
-        receivers, senders = graph.nonzero()
-        kept = held_out[receivers] | ~held_out[senders]
-        if self.recipe is not None and (self.recipe.points is None or not kept.all()):
+        if self.recipe is not None and self.recipe.depends_on(held_out):
             edges = self.recipe.distances(~held_out).tocoo()
             return boolean_matrix(edges.row, edges.col, graph.shape)
+        receivers, senders = graph.nonzero()
+        kept = held_out[receivers] | ~held_out[senders]
         return boolean_matrix(receivers[kept], senders[kept], graph.shape)
 
     def _shared(self, kind: str, job: Fit, make: Any) -> Any:

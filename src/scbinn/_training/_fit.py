@@ -89,6 +89,8 @@ def fit(
         history, best_epoch, rank = run_epochs(TrainingPlan(network, (seen, unseen), objectives, options, step_seed))
         network.cpu().calibrate(seen)
         values = outcome.values
+        if outcome.task == "regression":
+            _undo_shrinkage(network, network.predict(seen, len(values))[:, 0].numpy(), values, len(batches.offset))
         if outcome.task == "survival":
             values = network.predict(seen, len(values))[:, 0].numpy()
             network.centre.fill_(-np.nanmean(values))
@@ -96,6 +98,15 @@ def fit(
             values = np.where(np.isnan(values), np.nan, values > np.nanmean(values[training]))
         means = {name: class_means(seen, name, cohort, values, max(2, len(outcome.classes))) for name in network.names}
     return Fitted(design, network, scalers, means, history, best_epoch, degree, rank)
+
+
+def _undo_shrinkage(network: Network, predicted: np.ndarray, values: np.ndarray, n_features: int) -> None:
+    """Stretch predictions that dropout has pulled towards the mean, as far as the training fit can be trusted."""
+    known = ~np.isnan(predicted + values)
+    predicted, values = predicted[known] - float(network.centre), values[known] - float(network.centre)
+    if (explained := predicted @ values) > 0.25 * np.linalg.norm(predicted) * np.linalg.norm(values):
+        trust = len(values) / (len(values) + n_features)
+        network.spread *= np.clip(explained / (predicted @ predicted), 1, 2) ** trust
 
 
 def _report_batches(regions: list[Region], design: Design, n_cells: int) -> None:

@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ class Network(Ensemble):
             dropout=design.fusion_dropout,
             head=next(iter(encoders.values())).head,
         )
-        self.n_outputs, self.shrinkage = n_outputs, {name: encoder.shrinkage for name, encoder in encoders.items()}
+        self.n_outputs, self.recipes = n_outputs, encoders
         self.register_buffer("centre", torch.zeros((), dtype=torch.float64))
         self.register_buffer("spread", torch.ones((), dtype=torch.float64))
 
@@ -44,7 +45,7 @@ class Network(Ensemble):
 
     def parameter_groups(self, weight_decay: float) -> list[dict]:
         """Group the weights for an optimiser, by how fast they decay."""
-        extra = {self.encoder(name).blocks[0].linear.weight: decay for name, decay in self.shrinkage.items()}
+        extra = {self.encoder(name).blocks[0].linear.weight: each.shrinkage for name, each in self.recipes.items()}
         return [
             {
                 "params": [each for each in self.parameters() if extra.get(each, 0) == decay],
@@ -67,7 +68,10 @@ class Network(Ensemble):
 
     def read_out(self, encoded: Mapping[str, Tensor], batch: Batch) -> Tensor:
         """Go on from each branch's top level."""
-        return self.fuse(encoded, {name: part.slots for name, part in batch.parts.items()}, len(batch.cases))
+        index = {name: part.slots for name, part in batch.parts.items()}
+        for name, slots in index.items() if self.training and self.pooled else []:
+            index[name] = _thinned(cast("Tensor", slots), self.recipes[name].cell_dropout)
+        return self.fuse(encoded, index, len(batch.cases))
 
     @torch.no_grad()
     def predict(self, batches: Batches, n_cases: int) -> Tensor:
@@ -134,6 +138,12 @@ def _pathway_encoder(branch: Branch, n_cases: int) -> PathwayEncoder:
         n_features = np.count_nonzero(branch.hierarchy.masks[0].sum(axis=0))
         options["gene_dropout"] = min(0.5, n_features / (n_features + n_cases))
     return PathwayEncoder([sparse_tensor(mask) for mask in branch.hierarchy.masks], **options)
+
+
+def _thinned(slots: Tensor, share: float) -> Tensor:
+    """Take a share of the cells out of their samples, unless none would be left, which would pass for absence."""
+    kept = torch.rand(len(slots), device=slots.device) >= share
+    return slots.where(kept | ((slots + 1).bincount(kept)[slots + 1] == 0), -1)
 
 
 def _moments(values: Tensor, own: Tensor) -> Tensor:

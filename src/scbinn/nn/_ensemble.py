@@ -129,8 +129,7 @@ class Ensemble(nn.Module):
 class _BentHead(nn.Linear):
     def __init__(self, n_features: int, n_outputs: int) -> None:
         super().__init__(n_features, n_outputs)
-        # Smooth, so that integrated gradients need few steps.
-        self.bend = nn.Sequential(nn.Linear(n_features, _HEAD_WIDTH), nn.SiLU(), nn.Linear(_HEAD_WIDTH, n_outputs))
+        self.bend = nn.Sequential(nn.Linear(n_features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, n_outputs))
 
     def forward(self, h: Tensor) -> Tensor:
         return super().forward(h) + self.bend(h)

@@ -1,0 +1,148 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import cite_seq, log_normalized, prepare, prepare_cite, tissue, train, with_values
+from mudata import MuData
+from scipy import stats
+from sklearn.feature_selection import chi2, f_classif, f_regression
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
+from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.util import Surv
+from torch_geometric.utils import homophily
+
+import scbinn as sb
+from scbinn._evaluation._baselines import Inputs
+from scbinn._evaluation._linear import LinearModel
+from scbinn._training import Outcome
+from scbinn.model._inputs import read_problem
+from scbinn.model._state import State
+
+
+def problem_of(data):
+    state = State.of(data, None)
+    return read_problem(data, state)[1], [name for each in state.features.values() for name in each.names]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["logistic", "ridge", "elastic net", "cox"])
+def test_linear_baselines_equal_scikit_learn_and_scikit_survival(kind, seed):
+    rng, n, penalty = np.random.default_rng(seed), 80, 0.1
+    x = rng.normal(1, 1, (100, 6)).astype(np.float32)
+    y, training = x[:, 0] - x[:, 1] + rng.normal(size=100), np.arange(100) < n
+    y = (y - y[:n].mean()) / y[:n].std()
+    if kind == "logistic":
+        outcome = Outcome("classification", [0, 1, 2], np.digitize(y, [0, 1]).astype(float))
+        reference = LogisticRegression(C=1 / (n * penalty), class_weight="balanced").fit(x[:n], outcome.values[:n])
+    elif kind == "cox":
+        outcome = Outcome("survival", [], (rng.random(100) < 0.7).astype(float), np.ceil(5 * np.exp(y)))
+        reference = CoxPHSurvivalAnalysis(penalty * outcome.values[:n].sum(), ties="efron")
+        reference.fit(x[:n], Surv.from_arrays(outcome.values[:n] > 0, outcome.times[:n]))
+    else:
+        outcome = Outcome("regression", [], y)
+        reference = (Ridge(n * penalty / 2) if kind == "ridge" else ElasticNet(penalty / 2)).fit(x[:n], y[:n])
+    model = LinearModel(x, outcome, training, "balanced", l1=0.5 * (kind == "elastic net"))
+    model.fit(penalty)
+    np.testing.assert_allclose(model.weights().T.squeeze(), reference.coef_, atol=3e-3)
+
+
+def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample():
+    full = cite_seq()
+    mdata = MuData({"rna": full["rna"].copy(), "prot": full["prot"][:9:-1].copy()})
+    problem, names = problem_of(prepare_cite(mdata, normalize=False))
+    table = pd.concat([each.to_df() for each in mdata.mod.values()], axis=1)[names]
+    training = np.arange(8) < 6
+    z = StandardScaler().fit(table[:120]).transform(table)
+    inputs, step = Inputs(problem, training, None), mdata.obsp["knn_connectivities"].toarray() + np.eye(160)
+    for n_hops in [0, 2]:
+        expected = np.linalg.matrix_power(step / 4, n_hops) @ np.nan_to_num(z)
+        np.testing.assert_allclose(inputs.cells(n_hops) @ np.eye(len(names)), expected, atol=1e-5)
+        np.testing.assert_allclose(inputs.cells(n_hops).T @ np.eye(160), expected.T, atol=1e-5)
+    means = pd.DataFrame(z).groupby(np.arange(160) // 20).mean().to_numpy()
+    np.testing.assert_allclose(
+        inputs.pseudobulk(), StandardScaler().fit(means[:6]).transform(means).clip(-10, 10), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("shift", "labels_key", "reference"), [(0, "zone", chi2), (-5, "zone", f_classif), (0, "position", f_regression)]
+)
+def test_features_are_ranked_as_scikit_learn_ranks_them(shift, labels_key, reference):
+    adata = log_normalized(tissue())
+    adata.obs["position"] = adata.obsm["spatial"][:, 0]
+    adata = prepare(with_values(adata, adata.X + shift), labels_key=labels_key)
+    (problem, names), training = problem_of(adata), np.arange(160) < 120
+    ours = problem.relevance("", training, problem.scalers(training)[""])
+    theirs = reference(adata[:120, names].X, adata.obs[labels_key][:120])[0]
+    np.testing.assert_array_equal(np.argsort(ours), np.argsort(theirs))
+    if reference is chi2:
+        np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_model_keeps_only_the_top_features_of_each_modality(mdata, tmp_path):
+    model = train(prepare_cite(mdata, normalize=False), n_top_features={"rna": 5, "prot": 1})
+    model.save(tmp_path)
+    sb.tl.attribute(mdata, sb.model.BINN.load(tmp_path))
+    scores = sb.get.attributions(mdata, level=0)
+    assert set(scores.index[scores["modality"] == "rna"]) == {f"rna:{gene}" for gene in mdata["rna"].var_names[:5]}
+    assert len(scores) == 6
+    assert "sugar" not in sb.get.attributions(mdata).index
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_homophily_equals_pytorch_geometrics_on_the_labelled_cells(seed):
+    adata = prepare(tissue(seed=seed))
+    adata.obs.loc[adata.obs_names[::3], "zone"] = None
+    found, known = sb.tl.homophily(adata, "zone", graph_key="spatial"), adata[adata.obs["zone"].notna()]
+    edges = torch.tensor(np.stack(known.obsp["spatial_connectivities"].nonzero()[::-1])).long()
+    codes = torch.tensor(known.obs["zone"].cat.codes.to_numpy()).long()
+    assert found["edge"] == pytest.approx(homophily(edges, codes, method="edge"))
+    assert found["node"] == pytest.approx(
+        homophily(edges, codes, method="node") * (edges[1].max() + 1) / len(edges[1].unique())
+    )
+    shares = sb.get.neighborhoods(adata, "zone", graph_key="spatial")
+    assert shares.loc["far", "rim/edge"] == pytest.approx((codes[edges[0]][codes[edges[1]] == 1] == 2).float().mean())
+
+
+def test_a_random_graph_has_chance_homophily_however_unequal_the_classes():
+    adata = tissue(n_patients=41, n_cells=50)
+    adata.obs["label"], adata.obsm["X_pca"] = (
+        adata.obs["patient"].cat.codes < 33,
+        np.random.default_rng(0).random((2050, 3)),
+    )
+    sb.pp.neighbors(adata, n_neighbors=5)
+    found = sb.tl.homophily(adata, "label", graph_key="knn")
+    assert found.tolist() == pytest.approx([0.69, 0.69, 0.69, 0], abs=0.03)
+
+
+def result(differences, *, same_folds=False):
+    folds = pd.DataFrame({"repeat": np.arange(15) // 5, "fold": np.arange(15) % 5})
+    scores = pd.concat([folds.assign(model="a", auroc=0.7 + differences), folds.assign(model="b", auroc=0.7)])
+    return sb.tl.CrossValidation(scores, None, None, {"task": "classification", "n_folds": 5, "same_folds": same_folds})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_paired_tests_equal_scipys_and_the_correction_widens_them(seed):
+    differences = np.random.default_rng(seed).normal(0.02, 0.03, 15)
+    cv, reference = result(differences), stats.ttest_1samp(differences, 0)
+    expected = [differences.mean(), *reference.confidence_interval(), reference.pvalue, 15]
+    assert cv.compare(test="t").loc["b"].tolist() == pytest.approx(expected)
+    corrected = 2 * stats.t.sf(abs(reference.statistic) * np.sqrt((1 / 15) / (1 / 15 + 1 / 4)), 14)
+    assert cv.compare("b").loc["a", ["difference", "pval"]].tolist() == pytest.approx([-differences.mean(), corrected])
+    ranks = cv.compare(test="wilcoxon").loc["b"]
+    assert ranks["pval"] == pytest.approx(stats.wilcoxon(differences).pvalue)
+    for end, inwards in [(ranks["ci_low"], 1e-9), (ranks["ci_high"], -1e-9)]:
+        assert (
+            stats.wilcoxon(differences - end + inwards).pvalue
+            <= 0.05
+            < stats.wilcoxon(differences - end - inwards).pvalue
+        )
+
+
+def test_repeats_of_the_same_folds_and_ties_are_no_evidence():
+    differences = np.tile([0.01, 0.02, 0.03, -0.01, 0.04], 3)
+    assert result(differences, same_folds=True).compare(test="t").loc["b", "pval"] == pytest.approx(
+        stats.ttest_1samp(differences[:5], 0).pvalue
+    )
+    assert np.isnan(result(np.full(15, 0.25)).compare().loc["b", "pval"])
