@@ -9,7 +9,6 @@ import numpy as np
 
 import scbinn as sb
 
-md.set_options(pull_on_update=False)
 LINEAGES = {
     "T": ["CD4+ cells", "CD8+ T cells", "Unconventional T cells"],
     "B": ["Developing B cells", "Mature and memory B cells"],

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -92,6 +93,7 @@ def paper() -> Results:
 
 if __name__ == "__main__":
     logging.getLogger("scbinn").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="mudata")
     every = {each.__name__: each for each in [spatial, donors, bulk, cite_seq, simulated, paper]}
     for study in sys.argv[1:] or every:
         for title, cv in every[study]():

@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 
 import anndata as ad
+import cohorts
+import numpy as np
 import pytest
 from helpers import outside_file
 from sklearn.metrics import roc_auc_score
@@ -46,6 +48,36 @@ def test_interferon_stimulation_is_explained_by_interferon_signalling():
     sb.model.BINN.setup_anndata(adata, labels_key="condition", group_key="donor")
     sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=50), target="stim")
     assert sb.get.attributions(adata)["name"].iloc[0] == "Interferon Signaling"
+
+
+def test_three_lineages_of_rna_and_protein_predict_new_donors():
+    outside_file("data")
+    mdata = cohorts.marrow(["rna", "prot"], labels_key="condition", sample_key="donor", graph_key="knn")
+    assert (sb.get.mapping(mdata).query("modality == 'prot'")["status"] == "antibody").all()
+    is_new = mdata.obs["donor"].isin(["Aged1", "BM1"]).to_numpy()
+    branches = {name: sb.Encoder(cells={"lineage": name}) for name in cohorts.LINEAGES}
+    model, new = sb.tl.train(mdata[~is_new].copy(), branches, max_epochs=30), mdata[is_new].copy()
+    assert model.predict(new).index.tolist() == ["Aged1", "BM1"]
+    sb.tl.attribute(new, model)
+    assert set(sb.get.attributions(new, level=0, branch="NK")["modality"]) == {"rna", "prot"}
+
+
+@pytest.mark.parametrize("layering", ["mulgonet", "complete"])
+def test_go_branches_train_over_a_graph_of_patients(layering):
+    outside_file("data")
+    model = sb.tl.train(cohorts.pancreas(layering), max_epochs=15, n_top_features=1000)
+    assert sb.get.branches(model)["mask_key"].tolist() == ["go_bp", "go_mf"]
+    assert model.history["train_loss"].iloc[-1] < model.history["train_loss"].iloc[0]
+    assert np.isfinite(model.predict()).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("setup", "floor"), [({"labels_key": "os_event", "time_key": "os_days"}, 0.77), ({"labels_key": "age"}, 0.33)]
+)
+def test_glioma_survival_and_age(setup, floor):
+    outside_file("data")
+    cv = sb.tl.cross_validate(cohorts.glioma(**setup), n_folds=3, n_repeats=1, baselines=False, independent_rows=True)
+    assert cv.scores[cv.metrics[0]].mean() > floor
 
 
 def test_the_readme_example_draws_a_sankey(tmp_path, monkeypatch):
