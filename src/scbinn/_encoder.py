@@ -117,7 +117,13 @@ class Encoder:
         for the blocks, and this has 0.2. Any other field can be given too.
         """
         block: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
-        nothing_else = {"keep_own": False, "head": "linear", "gene_dropout": 0.0, "cell_dropout": 0.0, "shrinkage": 0.0}
+        nothing_else: dict[str, Any] = {
+            "keep_own": False,
+            "head": "linear",
+            "gene_dropout": 0.0,
+            "cell_dropout": 0.0,
+            "shrinkage": 0.0,
+        }
         return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from scbinn._data import Data, check_data, obs_column
 from scbinn._graphs import read_graph
@@ -9,15 +10,20 @@ from scbinn._labels import encode, find_classes, is_continuous
 
 
 def labelled_edges(data: Data, labels_key: str, graph_key: str) -> tuple[pd.DataFrame, list]:
-    """List the edges between two different labelled cells, and the classes that their codes stand for."""
+    """Return `edges_between` of the data, and the classes that the codes stand for."""
     check_data(data)
     labels = obs_column(data, labels_key, "labels_key")
     if is_continuous(labels):
         raise ValueError(f"labels_key={labels_key!r} holds values, and homophily is of classes. Bin it with pd.qcut.")
     classes = find_classes(labels)
-    codes, (receivers, senders) = encode(labels, classes), read_graph(data, graph_key).nonzero()
+    return edges_between(encode(labels, classes), read_graph(data, graph_key)), classes
+
+
+def edges_between(codes: np.ndarray, graph: sparse.csr_array) -> pd.DataFrame:
+    """List the edges between two different cells whose class is not -1."""
+    receivers, senders = graph.nonzero()
     edges = pd.DataFrame({"cell": receivers, "receiver": codes[receivers], "sender": codes[senders]})
-    return edges[(receivers != senders) & (edges["receiver"] >= 0) & (edges["sender"] >= 0)], classes
+    return edges[(receivers != senders) & (edges["receiver"] >= 0) & (edges["sender"] >= 0)]
 
 
 def homophily_scores(edges: pd.DataFrame, n_classes: int) -> pd.Series:

@@ -14,12 +14,22 @@ _BLANKS = ["", "nan", "<NA>"]  # what missing labels become under astype(str)
 _MANY_CLASSES = 20
 
 
-def is_continuous(labels: pd.Series) -> bool:
-    """Tell values from classes: floats are values, unless there are only two."""
-    floats = pd.api.types.is_float_dtype(labels) or (
-        labels.dtype == object and pd.api.types.infer_dtype(labels) in {"floating", "mixed-integer-float"}
-    )
-    return floats and labels.nunique() > 2
+def is_continuous(labels: pd.Series, *, may_have_been_floats: bool = False) -> bool:
+    """Tell values from classes: floats are values, unless there are only two. Refuse numbers that could be either.
+
+    A MuData turns floats that are all whole into integers, whenever it is read or copied.
+    """
+    if isinstance(labels.dtype, pd.CategoricalDtype) or len(found := plain(labels).dropna().unique()) <= 2:
+        return False
+    kind, many = pd.api.types.infer_dtype(labels), len(found) > _MANY_CLASSES
+    if kind in {"floating", "mixed-integer-float"} or (kind == "integer" and many and may_have_been_floats):
+        return True
+    if _are_numbers(found) and (many or (kind == "integer" and may_have_been_floats and found.max() > _MANY_CLASSES)):
+        raise ValueError(
+            f"labels_key={labels.name!r} holds {len(found):,} different numbers ({examples(sorted(found), 3)}), which "
+            "could be values or classes. Pass task='regression' or task='classification' to the setup."
+        )
+    return False
 
 
 def find_classes(labels: pd.Series) -> list[Label]:
@@ -31,15 +41,10 @@ def find_classes(labels: pd.Series) -> list[Label]:
             f"labels_key={labels.name!r} has {len(classes)} class(es) in this data ({examples(classes)}), "
             "and training needs two. Choose another column, or keep cells of more classes."
         )
-    if len(classes) > _MANY_CLASSES and not isinstance(labels.dtype, pd.CategoricalDtype) and _are_numbers(classes):
-        raise ValueError(
-            f"labels_key={labels.name!r} holds {len(classes):,} different numbers ({examples(classes, 3)}) that are "
-            "not stored as floats. Use .astype(float) on the column for regression, or .astype('category') for classes."
-        )
     if len(classes) > max(_MANY_CLASSES, len(values) / 2):
         raise ValueError(
             f"labels_key={labels.name!r} has {len(classes):,} different values in {len(values):,} rows "
-            f"({examples(classes, 3)}), so it does not hold classes. For regression, use .astype(float) on the column."
+            f"({examples(classes, 3)}), so it does not hold classes. Choose another column."
         )
     return classes
 

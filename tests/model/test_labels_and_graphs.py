@@ -42,7 +42,7 @@ def test_labels_of_any_type_give_the_same_classes(adata, convert, classes):
     [
         ("tumor", "has 1 class"),
         (None, "has 0 class"),
-        (np.arange(160) % 60, r"astype\(float\) on the column for regression"),
+        (np.arange(160) % 60, "could be values or classes. Pass task="),
         ([f"id{row}" for row in range(160)], "does not hold classes"),
         (np.r_[np.inf, np.linspace(0, 1, 159)], "must hold finite numbers, and has 'inf'"),
     ],

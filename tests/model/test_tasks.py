@@ -136,3 +136,20 @@ def test_survival_labels_that_could_be_misread_are_refused(column, spoil, messag
     adata.obs[column] = spoil(adata.obs[column])
     with pytest.raises(ValueError, match=message):
         sb.model.BINN.setup_anndata(adata, labels_key="died", time_key="days")
+
+
+def test_whole_values_stay_values_when_a_mudata_makes_them_integers():
+    def as_read(mdata):
+        mdata.obs["years"] = mdata["rna"].obs["age"].astype(int)
+        return mdata
+
+    few = cite_seq()
+    few.obs["years"] = few["rna"].obs["age"]
+    assert sb.model.BINN(as_read(prepare_cite(few, labels_key="years"))).task == "regression"
+    assert (
+        sb.model.BINN(prepare_cite(as_read(cite_seq(n_donors=40, n_cells=4)), labels_key="years")).task == "regression"
+    )
+    with pytest.raises(ValueError, match="could be values or classes"):
+        prepare_cite(few, labels_key="years")
+    for task in ["regression", "classification"]:
+        assert sb.model.BINN(prepare_cite(few, labels_key="years", task=task)).task == task

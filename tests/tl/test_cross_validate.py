@@ -224,6 +224,12 @@ def test_a_dask_cluster_gives_the_same_and_gets_the_data_once(adata, monkeypatch
     assert 0 < len(sent) < 6
 
 
+def test_baselines_that_cannot_fit_are_refused(adata, monkeypatch):
+    monkeypatch.setattr(sb._evaluation._baselines, "available_bytes", lambda: 1000)
+    with pytest.raises(MemoryError, match="baselines=False"):
+        run(adata, baselines=True)
+
+
 def one_tumour(adata):
     adata.obs["label"] = adata.obs["patient"] == "P0"
 

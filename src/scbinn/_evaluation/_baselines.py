@@ -14,11 +14,12 @@ from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegress
 from sklearn.preprocessing import StandardScaler
 
 from scbinn._labels import class_weights
-from scbinn._training import FitOptions, Problem
+from scbinn._training import FitOptions, Problem, available_bytes, too_large
 
 from ._linear import tuned_linear
 
 _DENSE_ELEMENTS = 2**23
+_BYTES_PER_VALUE = 24  # In chunks, stacked, and in the cells' order.
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,9 @@ class Baseline:
 def baselines_for(
     problem: Problem, lineages: Mapping[str, np.ndarray], cell_types: np.ndarray | None
 ) -> dict[str, Baseline]:
-    """List the baselines that fit a problem, by name."""
+    """List the baselines that fit a problem, by name, or refuse if its values would not fit in memory."""
+    if (size := _BYTES_PER_VALUE * sum(each.n_stored for each in problem.cohort.values.values())) > available_bytes():
+        raise too_large("Holding the values for the baselines", size, "Pass baselines=False, or fewer cells.")
     if not problem.design.pooled:
         found = {"Ridge": Baseline(Inputs.cells, "ridge")}
         if problem.cohort.graph is not None:

@@ -96,4 +96,4 @@ def tuned_linear(
     for penalty in penalties[best % 2 : best + 1 : 2]:
         outputs = final.fit(penalty)
     centre, spread = outcome.centre_and_spread(training)
-    return outputs * spread + centre, np.count_nonzero(final.weights()) + final.shape[1]
+    return outputs * spread + centre, int(np.count_nonzero(final.weights())) + final.shape[1]

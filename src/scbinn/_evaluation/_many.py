@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Hashable, Mapping
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ def run_all(
     That is one in the `checkpoint` folder, or one from this process's latest run, if that was cut short.
     """
     folder = None if checkpoint is None else Path(checkpoint).expanduser()
-    names = {job: f"fit-{joblib.hash((version('scbinn'), mark))}.npz" for job, mark in marks.items()}
+    names = {job: f"fit-{joblib.hash((_code_mark(), mark))}.npz" for job, mark in marks.items()}
     for stale in set(_unfinished) - set(names.values()):
         del _unfinished[stale]
     if folder is not None:
@@ -57,6 +57,12 @@ def run_all(
             bar.update()
     _unfinished.clear()
     return {job: results[job] for job in names}
+
+
+@cache
+def _code_mark() -> str:
+    """Hash the package's source, so that no fit of another version is taken up, released or not."""
+    return str(joblib.hash([path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]))
 
 
 def _labelled(run: Callable[[Any, Job], Result], shared: object, job: Job) -> tuple[Job, Result]:

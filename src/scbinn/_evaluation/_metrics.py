@@ -34,7 +34,7 @@ def fold_scores(
     )
     held, learned = np.isin(codes, truth), np.isin(codes, outcome.values[training])
     scored = codes[held & learned & (codes == positive if len(codes) == 2 else True)]
-    ranked = scored if held.sum() > 1 else []
+    ranked = scored if held.sum() > 1 else codes[:0]
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, calls, labels=codes, zero_division=0)
     lacking = {"held-out": names[~held], "training": names[~learned]}
     return {

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -79,6 +79,7 @@ class BINN(BaseModelClass):
         group_key: str | None = None,
         sample_key: str | None = None,
         time_key: str | None = None,
+        task: Literal["classification", "regression"] | None = None,
         normalize: Normalize = None,
         check_sections: bool = True,
     ) -> None:
@@ -103,6 +104,8 @@ class BINN(BaseModelClass):
             paired design, it is one donor in one condition, and `group_key` is the donor.
         time_key
             The column of `obs` with follow-up times, for survival. `labels_key` is then 1 for an event and 0 for none.
+        task
+            Says what the labels are, where their type does not: integers may be ages or clusters.
         normalize
             Whether to scale each cell to the median total and take `log1p`, or "clr" for centred log-ratios. By
             default raw counts get the first, and those of antibodies the second.
@@ -111,7 +114,9 @@ class BINN(BaseModelClass):
         """
         if isinstance(adata, MuData):
             raise TypeError("This is a MuData. Call BINN.setup_mudata, or pass one modality, such as mdata['rna'].")
-        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, normalize, check_sections).register(adata)
+        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, task, normalize, check_sections).register(
+            adata
+        )
 
     @classmethod
     def setup_mudata(
@@ -124,6 +129,7 @@ class BINN(BaseModelClass):
         group_key: str | None = None,
         sample_key: str | None = None,
         time_key: str | None = None,
+        task: Literal["classification", "regression"] | None = None,
         normalize: Normalize | dict[str, Normalize] = None,
         check_sections: bool = True,
     ) -> None:
@@ -137,12 +143,14 @@ class BINN(BaseModelClass):
             The training data. Its modalities may order their cells differently, or miss some.
         layer, normalize
             One for all modalities, or a choice by modality, such as `{"rna": "counts"}`.
-        labels_key, graph_key, group_key, sample_key, time_key, check_sections
+        labels_key, graph_key, group_key, sample_key, time_key, task, check_sections
             As in `setup_anndata`.
         """
         if isinstance(mdata, AnnData):
             raise TypeError("This is an AnnData. Call BINN.setup_anndata.")
-        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, normalize, check_sections).register(mdata)
+        Setup(labels_key, layer, graph_key, group_key, sample_key, time_key, task, normalize, check_sections).register(
+            mdata
+        )
 
     @property
     def task(self) -> Task:
@@ -430,13 +438,13 @@ def check_model(model: object) -> None:
 
 def fit_options(**train_args: Any) -> FitOptions:
     """Check arguments of `BINN.train` for one fit among many, and fill in its defaults."""
-    defaults = {name: each.default for name, each in inspect.signature(BINN.train).parameters.items()}
+    defaults: dict[str, Any] = {name: each.default for name, each in inspect.signature(BINN.train).parameters.items()}
     del defaults["self"], defaults["rng"]
     if unknown := set(train_args) - set(defaults):
         raise TypeError(
             f"{examples(unknown)} is no argument here, nor of BINN.train, which takes {examples(defaults, 20)}."
         )
-    options = FitOptions(**defaults | train_args | {"progress_bar": False, "keep_if_interrupted": False})
+    options = replace(FitOptions(**defaults | train_args), progress_bar=False, keep_if_interrupted=False)
     if options.n_processes > 1:
         raise ValueError("Each of many fits uses one device. Run them side by side with n_jobs.")
     return options

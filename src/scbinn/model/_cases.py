@@ -1,12 +1,18 @@
 """The things that are predicted, cells or samples, and what `obs` says about each."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
+from mudata import MuData
 
 from scbinn._data import Data, complete_column, group_codes, obs_column
 from scbinn._labels import encode, find_classes, is_continuous, numbers, plain
 from scbinn._messages import examples
 from scbinn._training import Outcome
+
+if TYPE_CHECKING:
+    from ._setup import Setup
 
 
 class Cases:
@@ -51,10 +57,9 @@ class Cases:
             )
         return column.iloc[last].set_axis(self.names)
 
-    def outcome(
-        self, labels_key: str, time_key: str | None, group_key: str | None, covered: np.ndarray | None = None
-    ) -> Outcome:
+    def outcome(self, setup: "Setup", covered: np.ndarray | None = None) -> Outcome:
         """Read the labels of the `covered` cases, and tell the task from them. Refuse what could not be trained on."""
+        labels_key, time_key, group_key = setup.labels_key, setup.time_key, setup.group_key
         labels, groups = self.column(labels_key, "labels_key"), None
         covered = np.ones(len(labels), dtype=bool) if covered is None else covered
         if group_key is not None:
@@ -65,7 +70,9 @@ class Cases:
         if time_key is not None:
             events, times = _survival(labels, self.column(time_key, "time_key"), covered)
             return Outcome("survival", [], events, times, groups)
-        if is_continuous(labels):
+        if setup.task == "regression" or (
+            setup.task is None and is_continuous(labels, may_have_been_floats=isinstance(self.data, MuData))
+        ):
             values = np.where(covered, numbers(labels, "labels_key"), np.nan)
             if pd.Series(values).nunique() < 2:
                 raise ValueError(f"labels_key={labels_key!r} does not vary among the {self.noun} that are read.")

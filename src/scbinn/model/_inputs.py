@@ -49,7 +49,7 @@ def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tupl
 def read_problem(data: Data, state: State) -> tuple[Cases, Problem]:
     """Read all that training needs."""
     (cases, cohort), setup = read_cohort(data, state), state.setup
-    outcome = cases.outcome(setup.labels_key, setup.time_key, setup.group_key, cohort.covered)
+    outcome = cases.outcome(setup, cohort.covered)
     normalize = {name: (setup.normalize_of(name), each.antibodies) for name, each in state.features.items()}
     return cases, Problem(cohort, outcome, state.design, normalize)
 

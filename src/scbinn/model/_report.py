@@ -26,9 +26,7 @@ def report_split(cases: Cases, cohort: Cohort, outcome: Outcome, group_key: str 
         sizes = zip(outcome.classes, np.bincount(values.astype(int)), strict=True)
         logger.info(f"Classes: {', '.join(f'{label} ({size:,})' for label, size in sizes)}.")
     elif outcome.task == "regression":
-        logger.info(
-            f"Regression, as the labels are floats: {len(values):,} from {values.min():.4g} to {values.max():.4g}."
-        )
+        logger.info(f"Regression on {len(values):,} values from {values.min():.4g} to {values.max():.4g}.")
     else:
         logger.info(f"Survival: {values.sum():,.0f} events among {len(values):,} {cases.noun}.")
     if not validation.any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import rich.pretty  # noqa: F401  scvi-tools 1.4 prints a setup with it, but does not import it.
@@ -30,6 +30,7 @@ class Setup:
     group_key: str | None = None
     sample_key: str | None = None
     time_key: str | None = None
+    task: Literal["classification", "regression"] | None = None
     normalize: Normalize | dict[str, Normalize] = None
     check_sections: bool = True
 
@@ -48,7 +49,8 @@ class Setup:
         layers, normalize = by_modality(data, self.layer, "layer"), by_modality(data, self.normalize, "normalize")
         for choice in normalize.values():
             check_choice("normalize", choice, [None, True, False, "clr"])
-        Cases(data, self.sample_key).outcome(self.labels_key, self.time_key, self.group_key)
+        check_choice("task", self.task, [None] if self.time_key else [None, "classification", "regression"])
+        task = Cases(data, self.sample_key).outcome(self).task
         self.check_graph(data)
         wired = {name for key in _slots.mask_keys(data) for name in _slots.masked(data, key)}
         for name, adata in modalities(data).items():
@@ -62,7 +64,9 @@ class Setup:
                     )
                 raise
         spelled_out = {} if isinstance(data, AnnData) else {"layer": layers, "normalize": normalize}
-        data.uns[_slots.SETUP] = _known(asdict(self) | spelled_out)
+        # Kept, as a MuData may change the column's type later.
+        settled = {"task": task} if task == "regression" else {}
+        data.uns[_slots.SETUP] = _known(asdict(self) | spelled_out | settled)
 
     def layer_of(self, modality: str) -> str | None:
         """Return the layer that a modality is read from."""

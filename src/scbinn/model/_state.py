@@ -49,7 +49,7 @@ class State:
         design = Design(branches, setup.sample_key is not None, int(n_hidden), float(fusion_dropout))
         keys = [branch.encoder.mask_key for branch in branches.values()]
         priors = {key: _slots.mask_params(next(iter(_slots.masked(data, key).values())), key) for key in keys}
-        outcome = Cases(data, setup.sample_key).outcome(setup.labels_key, setup.time_key, setup.group_key)
+        outcome = Cases(data, setup.sample_key).outcome(setup)
         return cls(setup, features, design, priors, outcome.task, outcome.classes)
 
     @property

@@ -12,6 +12,7 @@ from scbinn._evaluation import CrossValidation
 from scbinn._evaluation._baselines import baselines_for
 from scbinn._evaluation._folds import n_units
 from scbinn._evaluation._study import Study
+from scbinn._homophily import edges_between, homophily_scores
 from scbinn._labels import Label, class_index
 from scbinn._messages import examples, logger, quietly
 from scbinn.model._binn import fit_options
@@ -20,7 +21,6 @@ from scbinn.model._inputs import read_problem
 from scbinn.model._setup import Setup
 from scbinn.model._state import State
 
-from ._homophily import homophily
 from ._study import graph_recipe, make_folds, on_common_cases, run_study, split_by
 
 _ABLATIONS: dict[str, dict[str, Any]] = {
@@ -140,8 +140,10 @@ def cross_validate(
         "same_folds": bool(n_folds == n_units(outcome.strata(outcome.known), outcome.groups)),
         "transductive": bool(transductive),
     }
-    graph_key = setup.graph_key if outcome.classes else None
-    agreement = None if graph_key is None else homophily(data, setup.labels_key, graph_key=graph_key)
+    agreement = None
+    if outcome.classes and whole.cohort.graph is not None:
+        codes = np.nan_to_num(outcome.values, nan=-1).astype(int)[whole.cohort.case_of]
+        agreement = homophily_scores(edges_between(codes, whole.cohort.graph), len(outcome.classes))
     return CrossValidation(scores, predictions, agreement, params)
 
 
