@@ -121,6 +121,11 @@ def obs_column(data: Data, key: str, argument: str) -> pd.Series:
     return merged.set_axis(data.obs_names).rename(key)
 
 
+def has_column(data: Data, key: str) -> bool:
+    """Tell whether `obs_column` would find a key."""
+    return bool(locate(data, key, lambda owner, name: name in owner.obs))
+
+
 def complete_column(data: Data, key: str, argument: str) -> pd.Series:
     """Return a column that puts every cell in a group."""
     column = obs_column(data, key, argument)

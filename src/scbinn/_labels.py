@@ -11,7 +11,7 @@ from scbinn._messages import examples
 Label = str | int | float | bool
 ClassWeight = Literal["balanced"] | Mapping[Label, float] | None
 _BLANKS = ["", "nan", "<NA>"]  # what missing labels become under astype(str)
-_MANY_CLASSES = 20
+_FEW_CLASSES, _MANY_CLASSES = 5, 20
 
 
 def is_continuous(labels: pd.Series, *, may_have_been_floats: bool = False) -> bool:
@@ -19,12 +19,16 @@ def is_continuous(labels: pd.Series, *, may_have_been_floats: bool = False) -> b
 
     A MuData turns floats that are all whole into integers, whenever it is read or copied.
     """
+    _refuse_dates(labels, "labels_key")
     if isinstance(labels.dtype, pd.CategoricalDtype) or len(found := plain(labels).dropna().unique()) <= 2:
         return False
     kind, many = pd.api.types.infer_dtype(labels), len(found) > _MANY_CLASSES
     if kind in {"floating", "mixed-integer-float"} or (kind == "integer" and many and may_have_been_floats):
         return True
-    if _are_numbers(found) and (many or (kind == "integer" and may_have_been_floats and found.max() > _MANY_CLASSES)):
+    are_large = (
+        kind == "integer" and found.max() > _MANY_CLASSES and (may_have_been_floats or len(found) > _FEW_CLASSES)
+    )
+    if are_large or (many and _are_numbers(found)):
         raise ValueError(
             f"labels_key={labels.name!r} holds {len(found):,} different numbers ({examples(sorted(found), 3)}), which "
             "could be values or classes. Pass task='regression' or task='classification' to the setup."
@@ -58,6 +62,7 @@ def encode(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
 
 def numbers(column: pd.Series, argument: str) -> np.ndarray:
     """Convert to finite floats, with NaN for missing ones."""
+    _refuse_dates(column, argument)
     values = plain(column)
     if not _are_numbers(found := values.dropna().unique()) or not np.isfinite(found.astype(float)).all():
         odd = [value for value in found if not _are_numbers([value]) or not np.isfinite(float(value))]
@@ -100,6 +105,14 @@ def plain(labels: pd.Series) -> pd.Series:
     elif {type(value) for value in values} not in ({bool}, {int}, {float}):
         values = [None if str(value).strip() in _BLANKS else str(value) for value in values]
     return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
+
+
+def _refuse_dates(column: pd.Series, argument: str) -> None:
+    if column.dtype.kind in "mM":
+        raise ValueError(
+            f"{argument}={column.name!r} holds dates or durations. Make it a number of days, as in "
+            "(obs['last_seen'] - obs['diagnosed']).dt.days.astype(float)."
+        )
 
 
 def _are_numbers(values: Sequence[object] | np.ndarray) -> bool:

@@ -191,3 +191,44 @@ def test_a_graph_with_the_marks_of_added_cells_is_refused():
     adata.obsp["knn_connectivities"] -= sparse.eye(160, k=3)
     with pytest.raises(ValueError, match="negative values, as when cells were added"):
         train(adata)
+
+
+@pytest.mark.parametrize(
+    ("labels_key", "within"), [("lineage", ["lineage", "donor"]), ("status", "status"), ("type", "lineage")]
+)
+def test_a_graph_within_groups_that_follow_from_the_label_is_refused(labels_key, within):
+    adata = donors(within=None)
+    adata.obs["type"] = np.arange(160) % 4
+    sb.model.BINN.setup_anndata(adata, labels_key=labels_key, graph_key="knn")
+    sb.pp.neighbors(adata, n_neighbors=3, group_key=within)
+    for call in [train, lambda adata: sb.model.BINN.setup_anndata(adata, labels_key=labels_key, graph_key="knn")]:
+        with pytest.raises(ValueError, match="would give the answer away"):
+            call(adata)
+    assert train(donors(within=["status", "donor"])).is_trained
+
+
+def test_doubtful_designs_are_warned_of(caplog):
+    adata = donors()
+    model = train(adata, BRANCHES)
+    assert "WARNING" not in caplog.text
+    adata.obs["lineage"] = adata.obs["lineage"].cat.rename_categories({"T": "T cells"})
+    model.predict(adata)
+    assert "The branch 'T' has no cells" in caplog.text
+    adata.obs["half"] = np.arange(160) // 10
+    sb.model.BINN.setup_anndata(adata, labels_key="status", sample_key="half")
+    assert "Pass group_key='donor'" in caplog.text
+    mdata = cite_seq()
+    mdata["prot"].obs_names += "-1"
+    train(prepare_cite(type(mdata)(dict(mdata.mod)), within="donor"))
+    assert "No cell is in two modalities" in caplog.text
+
+
+def test_the_ages_of_a_few_donors_are_not_taken_for_classes():
+    adata = donors()
+    for ages, message in [
+        (adata.obs["age"].astype(int), "values or classes"),
+        (pd.to_timedelta(adata.obs["age"]), "dt.days"),
+    ]:
+        adata.obs["years"] = ages
+        with pytest.raises(ValueError, match=message):
+            sb.model.BINN.setup_anndata(adata, labels_key="years", sample_key="donor")

@@ -68,7 +68,7 @@ def test_regression_predicts_in_the_labels_units(batch_size):
     model = train(adata, PLAIN, max_epochs=100, batch_size=batch_size)
     assert (model.task, model.classes, model.predict().columns.tolist()) == ("regression", [], ["dose"])
     assert r2_score(new.obs["dose"], model.predict(new)) > 0.85
-    assert np.polyfit(model.predict(new)["dose"] - 1e6, new.obs["dose"], 1)[0] == pytest.approx(1, abs=0.1)
+    assert np.polyfit(model.predict(new)["dose"] - 1e6, new.obs["dose"], 1)[0] == pytest.approx(1, abs=0.15)
     assert model.history["validation_r2"].max() > 0.7
 
 

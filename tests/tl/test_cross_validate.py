@@ -177,6 +177,13 @@ def test_an_undefined_score_is_nan_and_says_why(adata, tmp_path):
         cv.save(tmp_path)
 
 
+def test_a_fold_of_one_class_has_no_precision(mdata, caplog):
+    cv = run(mdata, n_folds=8, max_epochs=1)
+    assert cv.scores[["auroc", "auprc", "f1", "precision", "balanced_accuracy"]].isna().all(axis=None)
+    assert cv.scores["accuracy"].notna().all()
+    assert "8 of 8 folds hold one class only" in caplog.text
+
+
 def test_the_order_of_cells_does_not_matter(adata):
     shuffled = adata[np.random.default_rng(0).permutation(160)].copy()
     first, second = (run(each, baselines=True).scores["auroc"] for each in (adata, shuffled))

@@ -26,7 +26,7 @@ def problem_of(data):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", ["logistic", "ridge", "elastic net", "cox"])
+@pytest.mark.parametrize("kind", ["logistic", "binary", "ridge", "elastic net", "cox"])
 def test_linear_baselines_equal_scikit_learn_and_scikit_survival(kind, seed):
     rng, n, penalty = np.random.default_rng(seed), 80, 0.1
     x = rng.normal(1, 1, (100, 6)).astype(np.float32)
@@ -35,6 +35,10 @@ def test_linear_baselines_equal_scikit_learn_and_scikit_survival(kind, seed):
     if kind == "logistic":
         outcome = Outcome("classification", [0, 1, 2], np.digitize(y, [0, 1]).astype(float))
         reference = LogisticRegression(C=1 / (n * penalty), class_weight="balanced").fit(x[:n], outcome.values[:n])
+    elif kind == "binary":
+        outcome = Outcome("classification", [0, 1], (y > 0.5).astype(float))
+        reference = LogisticRegression(C=2 / (n * penalty), class_weight="balanced").fit(x[:n], outcome.values[:n])
+        reference.coef_ = np.array([[-0.5], [0.5]]) * reference.coef_
     elif kind == "cox":
         outcome = Outcome("survival", [], (rng.random(100) < 0.7).astype(float), np.ceil(5 * np.exp(y)))
         reference = CoxPHSurvivalAnalysis(penalty * outcome.values[:n].sum(), ties="efron")

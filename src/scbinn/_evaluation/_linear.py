@@ -55,7 +55,11 @@ class LinearModel:
 
     def _outputs(self, parameters: np.ndarray) -> np.ndarray:
         weights = self.weights(parameters).astype(np.float32)
-        return self.x @ weights + (parameters[: self.shape[1]] - self.means @ weights)
+        return self._times(self.x, weights) + (parameters[: self.shape[1]] - self.means @ weights)
+
+    def _times(self, matrix: Any, columns: np.ndarray) -> np.ndarray:
+        """Multiply. With two classes each column is the other's negative, which halves the work."""
+        return np.outer(matrix @ columns[:, 0], [1, -1]) if self.shape[1] == 2 else matrix @ columns
 
     @torch.enable_grad()
     def _cost(self, parameters: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
@@ -63,7 +67,7 @@ class LinearModel:
         loss = self.objective.loss(outputs, self.cases) / self.objective.weights.sum()
         residuals, weights = torch.autograd.grad(loss, outputs)[0].numpy(), self.weights(parameters)
         ridge, lasso, total = penalty * (1 - self.l1), penalty * self.l1, residuals.sum(axis=0)
-        slope = (self.x.T @ residuals.astype(np.float32) - np.outer(self.means, total) + ridge * weights).ravel()
+        slope = (self._times(self.x.T, residuals.astype(np.float32)) - np.outer(self.means, total) + ridge * weights).ravel()
         cost = loss.item() + ridge * np.square(weights).sum() / 2 + lasso * parameters[self.shape[1] :].sum()
         return cost, np.concatenate([total, *([lasso + slope, lasso - slope] if self.l1 else [slope])])
 

@@ -13,11 +13,18 @@ from tqdm.auto import tqdm
 
 from scbinn._messages import logger
 from scbinn._store import write_whole
+from scbinn._training import Problem
 
 Job = TypeVar("Job", bound=Hashable)
 Result = dict[str, np.ndarray]
 
 _unfinished: dict[str, Result] = {}  # The fits of the latest run, until it ends.
+
+
+def check_portable(problem: Problem, n_jobs: int | None) -> None:
+    """Refuse to send values to other workers if they are in an open file."""
+    if joblib.effective_n_jobs(n_jobs) > 1 and not all(each.in_memory for each in problem.cohort.values.values()):
+        raise ValueError("An open file cannot be sent to other workers. Use data.to_memory(), or n_jobs=1.")
 
 
 def run_all(

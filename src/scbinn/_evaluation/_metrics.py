@@ -34,16 +34,17 @@ def fold_scores(
     )
     held, learned = np.isin(codes, truth), np.isin(codes, outcome.values[training])
     scored = codes[held & learned & (codes == positive if len(codes) == 2 else True)]
+    # Among rows of one class there is no false call to count.
     ranked = scored if held.sum() > 1 else codes[:0]
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, calls, labels=codes, zero_division=0)
     lacking = {"held-out": names[~held], "training": names[~learned]}
     return {
         "auroc": _mean([metrics.roc_auc_score(truth == code, outputs[:, code]) for code in ranked]),
         "auprc": _mean([metrics.average_precision_score(truth == code, outputs[:, code]) for code in ranked]),
-        "f1": _mean(f1[scored]),
+        "f1": _mean(f1[ranked]),
         "accuracy": np.mean(truth == calls),
-        "balanced_accuracy": _mean(recall[held]),
-        "precision": _mean(precision[scored]),
+        "balanced_accuracy": _mean(recall[held]) if held.sum() > 1 else np.nan,
+        "precision": _mean(precision[ranked]),
         "recall": _mean(recall[scored]),
         "collapsed": bool(held.sum() > 1 and not np.ptp(calls)),
         "note": " ".join(f"The {rows} rows lack {examples(each)}." for rows, each in lacking.items() if len(each)),

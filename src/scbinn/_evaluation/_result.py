@@ -81,7 +81,8 @@ class CrossValidation:
         Returns
         -------
         A row per other model: `difference` (the model's score less the other's), its 95% interval `ci_low` to
-        `ci_high`, `pval` (two-sided, not adjusted), and `n_folds` in which both have a score.
+        `ci_high`, `pval` (two-sided, not adjusted), and `n_folds` in which both have a score. A t-test is NaN if
+        the difference is the same in every fold.
         """
         names = self.scores["model"].unique().tolist()
         model, metric = names[0] if model is None else model, metric or self.metrics[0]

@@ -48,30 +48,16 @@ class Study:
     _latest: dict[str, tuple[tuple, Any]] = field(default_factory=dict, init=False, compare=False)
 
     def __sizeof__(self) -> int:
-        # Dask sends an argument to each worker once, and not with every task, only if it knows it to be large.
-        return (
-            8 * sum(values.n_stored for each in self.problems.values() for values in each.cohort.values.values())
-            + 2**20
-        )
+        return max(problem.n_bytes for problem in self.problems.values())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": {}}
 
     def mark(self, name: str) -> str:
         """Hash all that one model's results depend on."""
-        problem = self.problems[name]
-        cohort = problem.cohort
-        values = {
-            key: [each.cells, [joblib.hash((x.indptr, x.indices, x.data)) for x in each]]
-            for key, each in cohort.values.items()
-        }
-        data = values, cohort.graph, cohort.scopes, cohort.samples, cohort.order, problem.outcome, problem.normalize
-        masks = [
-            (key, repr(e), [mask.nonzero() for mask in h.masks]) for key, (e, h) in problem.design.branches.items()
-        ]
         recipe = self.recipe and (self.recipe.n_neighbors, self.recipe.metric, self.recipe.groups, self.recipe.points)
         settings = repr(self.options[name]), self.baselines.get(name), recipe, self.transductive, self.seed
-        return str(joblib.hash((data, masks, settings)))
+        return str(joblib.hash((self.problems[name].mark(), settings)))
 
     def run(self, job: Fit) -> dict[str, np.ndarray]:
         """Fit without a fold, and return the `outputs` for its cases, `n_parameters` and `seconds`."""

@@ -8,7 +8,7 @@ from ._memory import Footprint, available_bytes, too_large
 from ._network import Network
 from ._options import FitOptions
 from ._problem import Problem
-from ._reference import ClassMeans
+from ._reference import ClassMeans, class_means
 from ._regions import plan_regions
 from ._seed import seeded
 from ._shelf import Shelf
@@ -33,6 +33,7 @@ __all__ = [
     "Shelf",
     "Task",
     "available_bytes",
+    "class_means",
     "fit",
     "plan_regions",
     "seeded",

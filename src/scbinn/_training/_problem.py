@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import joblib
 import numpy as np
 
 from scbinn._messages import examples, logger, of
@@ -20,6 +21,24 @@ class Problem:
     outcome: Outcome
     design: Design
     normalize: Mapping[str, tuple[Normalize, bool]]
+
+    @property
+    def n_bytes(self) -> int:
+        """About how large it is. Dask sends an argument once, not with every task, if it knows it to be large."""
+        return 2**20 + 8 * sum(values.n_stored for values in self.cohort.values.values())
+
+    def mark(self) -> str:
+        """Hash all of it."""
+        cohort, branches = self.cohort, self.design.branches
+        values = [
+            (each.cells, [joblib.hash((x.indptr, x.indices, x.data)) for x in each]) for each in cohort.values.values()
+        ]
+        design = [
+            (name, repr(encoder), h.terms["id"].tolist(), [mask.nonzero() for mask in h.masks])
+            for name, (encoder, h) in branches.items()
+        ]
+        cells = cohort.graph, cohort.scopes, cohort.samples, cohort.order
+        return str(joblib.hash((values, cells, design, self.outcome, self.normalize)))
 
     def scalers(self, training: np.ndarray) -> dict[str, Scaler]:
         """Learn each modality's scaling from the training cases."""

@@ -49,6 +49,8 @@ def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tupl
 def read_problem(data: Data, state: State) -> tuple[Cases, Problem]:
     """Read all that training needs."""
     (cases, cohort), setup = read_cohort(data, state), state.setup
+    if cohort.graph is not None:
+        setup.check_leaks(data)
     outcome = cases.outcome(setup, cohort.covered)
     normalize = {name: (setup.normalize_of(name), each.antibodies) for name, each in state.features.items()}
     return cases, Problem(cohort, outcome, state.design, normalize)
@@ -120,6 +122,15 @@ def _graph(data: Data, state: State) -> sparse.csr_array:
 def _report_gaps(cases: Cases, cohort: Cohort) -> None:
     if not cohort.is_read.any():
         raise ValueError("No branch reads any of these cells. Check the encoders' cells= against obs.")
+    for name in [name for name, scope in cohort.scopes.items() if not scope.cells.any()]:
+        logger.warning(
+            f"The branch {name!r} has no cells in this data, which shifts every prediction. "
+            "Check that obs spells its cells= as the training data did."
+        )
+    present = {name: values.cells for name, values in cohort.values.items() if len(values.cells)}
+    if len(present) > 1 and np.bincount(np.concatenate(list(present.values()))).max() == 1:
+        names = ", ".join(f"{cases.data.obs_names[cells[0]]!r} in {name!r}" for name, cells in present.items())
+        logger.warning(f"No cell is in two modalities. If they were measured together, make the names match: {names}.")
     for name, values in cohort.values.items():
         if n_lacking := cohort.is_read.sum() - cohort.is_read[values.cells].sum():
             logger.info(

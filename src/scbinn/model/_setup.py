@@ -18,6 +18,7 @@ from scbinn._scaling import Normalize
 from scbinn._values import Values
 
 from ._cases import Cases
+from ._leaks import check_graph_grouping, warn_of_split_people
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Setup:
         check_choice("task", self.task, [None] if self.time_key else [None, "classification", "regression"])
         task = Cases(data, self.sample_key).outcome(self).task
         self.check_graph(data)
+        self.check_leaks(data)
+        if unit := self.group_key or self.sample_key:
+            warn_of_split_people(data, unit)
         wired = {name for key in _slots.mask_keys(data) for name in _slots.masked(data, key)}
         for name, adata in modalities(data).items():
             try:
@@ -82,6 +86,12 @@ class Setup:
             find_graph(data, self.graph_key)
             if self.check_sections:
                 check_sections(data, self.graph_key, [self.group_key, self.sample_key])
+
+    def check_leaks(self, data: Data) -> None:
+        """Refuse training data whose graph gives the labels away."""
+        if self.graph_key is not None:
+            units = [key for key in (self.sample_key, self.group_key) if key is not None]
+            check_graph_grouping(data, self.graph_key, self.labels_key, units)
 
     def manager(self, data: Data, summary: dict[str, int]) -> AnnDataManager:
         """Register `data` with scvi-tools. `summary` holds the sizes that `view_anndata_setup` shows."""

@@ -9,10 +9,10 @@ import torch
 
 from scbinn import _slots
 from scbinn._attribution import Attribution, PathIntegral
-from scbinn._data import Data, check_writable, locate
+from scbinn._data import Data, check_writable, has_column
 from scbinn._labels import Label, class_index, encode, numbers
 from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._training import available_bytes, too_large
+from scbinn._training import available_bytes, class_means, too_large
 from scbinn.model._binn import BINN, check_model
 from scbinn.model._inputs import Inputs
 from scbinn.nn._kernels import kernel_threads
@@ -22,7 +22,7 @@ from ._attribution_tables import node_tables, summaries
 _REST = "other"
 _SIDES = ["low", "high"]
 _SCORES_PER_LEVEL = 10**8
-_PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
+PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
 def attribute(
@@ -78,11 +78,11 @@ def attribute(
     if n_steps is not None:
         check_count("n_steps", n_steps)
     fitted, classes = model._fitted(), model.classes or _SIDES
-    if target is None and len(classes) > 2:
-        raise ValueError(f"Say which class to explain with target=. The classes: {examples(classes, 30)}.")
-    index = 1 if target is None else class_index(target, classes, "target")
+    index = target_index(model.classes, target)
     quantity = "log-odds" if model.classes else "log hazard" if model.task == "survival" else model._state.columns[0]
     label = str(classes[index]) if model.classes else f"{classes[index]} {model._state.columns[0]}"
+    if not isinstance(classes[index], str):
+        label = f"{model._state.setup.labels_key} = {label}"
     nodes = node_tables(model._state.features, fitted.design)
     levels = [pd.concat(each).drop_duplicates("id") for each in zip(*nodes.values(), strict=True)]
     affordable = max(10, _SCORES_PER_LEVEL // data.n_obs)
@@ -92,7 +92,7 @@ def attribute(
 
     with kernel_threads():
         checks = {"fill_missing": fill_missing, "check_scale": check_scale}
-        inputs = model._inputs(data, **checks, batch_size=batch_size, copies=_PASSES_HELD)
+        inputs = model._inputs(data, **checks, batch_size=batch_size, copies=PASSES_HELD)
         # A feature that was not measured sits at its training mean all along the path, and so gets no credit.
         absent = np.concatenate([values.absent for values in inputs.cohort.values.values()])
         references = {name: np.where(absent, 0, means.of_others(index)) for name, means in fitted.class_means.items()}
@@ -102,6 +102,7 @@ def attribute(
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
         scores, flows = summaries(nodes, fitted.design, result.flows, label)
+        scores = scores.merge(_shifts(inputs, nodes, references, selected), how="left")
         chosen = [_columns(table, scores, n_units if level else features) for level, table in enumerate(levels)]
         frames = [_frame(data, path, result, nodes, table, ids) for table, ids in zip(levels, chosen, strict=True)]
     if result.error > 0.01:
@@ -129,13 +130,21 @@ def attribute(
             "change": float(result.change[selected].mean()),
             "n_steps": result.n_steps,
             "error": result.error,
-        },
+        }
+        | ({"sample_key": inputs.cases.sample_key} if inputs.cases.sample_key else {}),
     }
     logger.info(
         f"Explained {label!r} in {int(selected.sum()):,} {kind} {inputs.cases.noun}. They lie "
         f"{result.change[selected].mean():+.3g} in {quantity} towards it from the reference, and attributions add up "
         f"to that within {result.error:.2%}."
     )
+
+
+def target_index(classes: list[Label], target: Label | None) -> int:
+    """Find the class to explain. A value or a risk, which has no `classes`, has the sides "low" and "high"."""
+    if target is None and len(classes) > 2:
+        raise ValueError(f"Say which class to explain with target=. The classes: {examples(classes, 30)}.")
+    return 1 if target is None else class_index(target, classes or _SIDES, "target")
 
 
 def _target_cases(model: BINN, inputs: Inputs, index: int) -> tuple[np.ndarray, str]:
@@ -145,7 +154,7 @@ def _target_cases(model: BINN, inputs: Inputs, index: int) -> tuple[np.ndarray, 
     def on_side(values: np.ndarray) -> np.ndarray:
         return values > threshold if index else values <= threshold
 
-    if model.task != "survival" and locate(cases.data, key, lambda owner, name: name in owner.obs):
+    if model.task != "survival" and has_column(cases.data, key):
         labels = cases.column(key, "labels_key")
         labelled = encode(labels, model.classes) == index if model.classes else on_side(numbers(labels, "labels_key"))
         if (labelled & covered).any():
@@ -153,6 +162,18 @@ def _target_cases(model: BINN, inputs: Inputs, index: int) -> tuple[np.ndarray, 
     outputs = model.module.predict(inputs.batches, len(covered)).numpy()
     predicted = covered & (outputs.argmax(axis=1) == index if model.classes else on_side(outputs[:, 0]))
     return (predicted, "predicted") if predicted.any() else (covered, "non-target")
+
+
+def _shifts(
+    inputs: Inputs, nodes: Mapping[str, list[pd.DataFrame]], references: Mapping[str, np.ndarray], selected: np.ndarray
+) -> pd.DataFrame:
+    """Tell how many standard deviations each feature lies above the reference in the selected cases."""
+    tables = []
+    for name, reference in references.items():
+        found = class_means(inputs.batches, name, inputs.cohort, np.where(selected, 0, np.nan), 1)
+        shift = found.means[0] - reference if found.sizes[0] else np.nan
+        tables.append(nodes[name][0][["branch", "level", "id"]].assign(shift=shift))
+    return pd.concat(tables)
 
 
 def _check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.DataFrame], n_cells: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scbinn._data import Data, locate, obs_column
+from scbinn._data import Data, has_column, obs_column
 from scbinn._encoder import Encoder
 from scbinn._evaluation import CrossValidation
 from scbinn._evaluation._baselines import baselines_for
@@ -127,7 +127,9 @@ def cross_validate(
 
     collapsed = scores[scores["collapsed"] & scores["model"].isin(networks)]["model"].value_counts(sort=False)
     for name, count in collapsed.items():
-        logger.warning(f"{name} predicted the same for every held-out row in {count} of {n_folds * n_repeats} folds.")
+        logger.warning(
+            f"{name} gave all held-out rows the same class or value in {count} of {n_folds * n_repeats} folds."
+        )
     params = {
         "task": outcome.task,
         "labels_key": setup.labels_key,
@@ -155,9 +157,8 @@ def _networks(
     if not isinstance(models, Mapping) or not models:
         raise TypeError(f"models must map each model's name to its encoder or branches, and is {models!r}.")
     networks = {str(name): named_encoders(data, setup, encoders) for name, encoders in models.items()}
-    if len(networks) > 1 and len({str(each.cells) for one in networks.values() for each in one.values()}) == len(
-        networks
-    ):
+    subsets = [str(each.cells) for each in models.values() if isinstance(each, Encoder) and each.cells]
+    if len(set(subsets)) == len(models) > 1:
         logger.warning(
             "Each entry of models is a model of its own. For one with these branches, pass {'name': encoders}."
         )
@@ -178,5 +179,5 @@ def _cell_kinds(
         for each in subsets.values()
     }
     candidates = ["cell_type", *(column for each in subsets.values() for column in each.cells or {})]
-    key = key or next((name for name in candidates if locate(data, name, lambda owner, k: k in owner.obs)), None)
+    key = key or next((name for name in candidates if has_column(data, name)), None)
     return lineages, None if key is None else pd.factorize(obs_column(data, key, "cell_type_key"), sort=True)[0]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from scbinn._data import Data
 from scbinn._evaluation._folds import assign_folds, n_units
-from scbinn._evaluation._many import run_all
+from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._metrics import fold_scores
 from scbinn._evaluation._study import Fit, Study
 from scbinn._graphs import knn_params
@@ -26,8 +26,8 @@ def split_by(setup: Setup, independent_rows: bool) -> str:
     """Name what is held out whole, or refuse to split cells at random."""
     if (key := setup.group_key or setup.sample_key) is None and not independent_rows:
         raise ValueError(
-            "No group_key or sample_key is set, so the folds would split rows at random. Cells of one donor or section "
-            "are alike, and would inflate every score. Pass group_key= to the setup or, if each row is its own "
+            "No group_key or sample_key is set, so this would split rows at random. Cells of one donor or section "
+            "are alike, and would inflate every result. Pass group_key= to the setup or, if each row is its own "
             "patient, independent_rows=True."
         )
     return "rows" if key is None else repr(key)
@@ -64,6 +64,15 @@ def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: n
                     f"Without one of the folds, the labels are all the same: too few groups of {unit} have the other "
                     "class, or an event. That label cannot be told from the group."
                 )
+    if outcome.classes and (
+        n_plain := sum(
+            not np.ptp(outcome.values[outcome.known & (each == fold)]) for each in folds for fold in range(n_folds)
+        )
+    ):
+        logger.warning(
+            f"{n_plain} of {n_folds * n_repeats} folds hold one class only, and have no AUROC, F1 or precision. Use no "
+            f"more folds than the smaller class has groups of {unit}."
+        )
     return folds
 
 
@@ -89,8 +98,7 @@ def run_study(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Fit every model on every fold, and return the scores and the predictions."""
     first = next(iter(study.problems.values()))
-    if joblib.effective_n_jobs(n_jobs) > 1 and not all(each.in_memory for each in first.cohort.values.values()):
-        raise ValueError("An open file cannot be sent to other workers. Use data.to_memory(), or n_jobs=1.")
+    check_portable(first, n_jobs)
     marks, outcome = {name: study.mark(name) for name in study.problems}, first.outcome
     jobs = {
         Fit(name, repeat, fold): f"{marks[name]} {repeat} {fold} {joblib.hash(study.folds[repeat] == fold)}"

@@ -1,0 +1,47 @@
+"""Finding the ways in which a setup would hand the model its answers."""
+
+import re
+
+import pandas as pd
+
+from scbinn._data import Data, group_codes, has_column, keys, obs_column
+from scbinn._graphs import knn_params
+from scbinn._labels import plain
+from scbinn._messages import logger
+
+_PERSON_COLUMN = re.compile(r"(donor|patient|subject|individual|participant)s?([_. ]?(id|name|key))?", re.IGNORECASE)
+
+
+def check_graph_grouping(data: Data, graph_key: str, labels_key: str, units: list[str]) -> None:
+    """Refuse a graph that was built within groups which follow from the label. `units` are the setup's keys."""
+    columns = (knn_params(data, graph_key) or {}).get("group_key", [])
+    columns = [column for column in columns if has_column(data, column)]
+    labels = plain(obs_column(data, labels_key, "labels_key"))
+    if labels.nunique() > len(labels) / 2:
+        return
+    for column in set(columns) - set(units):
+        values = pd.Series(group_codes(data, [column], "group_key"))
+        others = [*(other for other in columns if other != column), *units[:1]]
+        is_implied = bool(others) and _determines(pd.Series(group_codes(data, others, "group_key")), values)
+        if values[labels.notna()].nunique() > 1 and _determines(labels, values) and not is_implied:
+            raise ValueError(
+                f"The graph {graph_key!r} was built within {column!r}, which follows from labels_key={labels_key!r}. "
+                "Its edges would give the answer away, also for held-out rows. Build it again without that column."
+            )
+
+
+def warn_of_split_people(data: Data, unit: str) -> None:
+    """Warn if one person has several of the units that are held out one by one."""
+    codes = pd.Series(group_codes(data, [unit], "group_key"))
+    for column in keys(data, "obs"):
+        if _PERSON_COLUMN.fullmatch(column.rpartition(":")[2]):
+            if not _determines(plain(obs_column(data, column, "column")), codes):
+                logger.warning(
+                    f"One {column!r} has several {unit!r}, and may be on both sides of a split, which flatters scores. "
+                    f"Pass group_key={column!r} to keep each together."
+                )
+            return
+
+
+def _determines(known: pd.Series, other: pd.Series) -> bool:
+    return bool((other.groupby(known).nunique() <= 1).all())

@@ -1,0 +1,116 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import BRANCHES, GENES, SETS, cite_seq, prepare, prepare_cite, tissue
+
+import scbinn as sb
+from scbinn._evaluation._permutations import error_control, relabellings
+from scbinn._training import Outcome
+
+
+def rank(data, encoders=None, **options):
+    defaults = {"n_seeds": 2, "n_permutations": 24, "max_epochs": 15, "progress_bar": False}
+    return sb.tl.rank_pathways(data, encoders, **defaults | options)
+
+
+def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
+    adata = prepare(tissue(n_patients=10, n_cells=20), graph_key=None, normalize=False)
+    sets = SETS | {"ifn again": SETS["ifn"]}
+    net = pd.DataFrame([(name, gene) for name, genes in sets.items() for gene in genes], columns=["source", "target"])
+    sb.pp.pathway_masks(adata, net, n_levels=1, key_added="reactome")
+    table = rank(adata)
+    assert table.index[table["padj"] < 0.05].sort_values().tolist() == ["ifn", "ifn again"]
+    assert len(table) == 5
+    best = table.loc["ifn"]
+    assert (best["same_as"], set(best["genes"]), best["pval"]) == (["ifn again"], set(GENES[:5]), 1 / 25)
+    assert best["ci_low"] < best["score"] < best["ci_high"]
+    assert best["score"] > 2 * best["null"]
+
+
+def test_too_few_donors_are_said_to_be_so(caplog):
+    table = rank(prepare_cite(cite_seq(n_donors=4)), BRANCHES, level=2, n_seeds=1)
+    assert "can be relabelled in only 2 other way(s)" in caplog.text
+    assert (table.index[0], table["padj"].min()) == ("immune", pytest.approx(1 / 3))
+    assert table["genes"].iloc[0][0].removesuffix(" (rna)") in SETS["ifn"]
+
+
+@pytest.mark.parametrize("setup", [{"labels_key": "age"}, {"labels_key": "event", "time_key": "age"}])
+def test_values_and_risks(setup):
+    mdata = cite_seq()
+    mdata.obs["event"] = True
+    assert rank(prepare_cite(mdata, **setup), n_permutations=2, max_epochs=30).index[0] == "ifn"
+
+
+def drawn(values, groups, *, pooled=False, classes=(0, 1), n=500):
+    outcome = Outcome(
+        "classification" if classes else "regression", list(classes), np.array(values, float), None, groups
+    )
+    return np.array(
+        [
+            each.values
+            for each in relabellings(outcome, np.arange(len(values)), n, 1, np.random.default_rng(0), pooled=pooled)
+        ]
+    )
+
+
+def test_a_donors_label_moves_between_whole_donors():
+    labels = drawn(np.repeat([0, 0, 0, 1, 1, 1], 4), np.repeat(range(6), 4)).reshape(-1, 6, 4)
+    assert len(labels) == 20 / 2 - 1
+    assert (labels == labels[..., :1]).all()
+    assert (labels[..., 0].sum(axis=1) == 3).all()
+
+
+def test_paired_samples_trade_labels_within_their_donor():
+    labels = drawn([0, 1] * 4 + [np.nan], np.arange(9) // 2, pooled=True)
+    assert np.isnan(labels[:, -1]).all()
+    assert labels[:, :-1].reshape(-1, 4, 2).sum(axis=2).tolist() == [[1] * 4] * (2**4 // 2 - 1)
+
+
+def test_cells_of_a_section_keep_their_pattern():
+    pattern, sections = np.tile([0, 0, 1, 1, 1, 0], 3), np.repeat(range(3), 6)
+    changed = (drawn(pattern, sections) != pattern).reshape(-1, 3, 6)
+    assert (len(changed), (changed == changed[..., :1]).all()) == (3, True)
+    gradients = drawn(np.tile(np.arange(6), 3), sections, classes=()).reshape(-1, 6)
+    assert (np.abs(np.diff(gradients)) == 1).all()
+
+
+def scores(rng, n_planted=0):
+    """Skewed and correlated, and a thousand times larger for some terms than for others."""
+    table = (rng.normal(size=(40, 1)) + rng.normal(size=(40, 200))) ** 2
+    table[0, 150 : 150 + n_planted] += 150
+    return table * np.geomspace(1000, 1, 200) ** 0.5
+
+
+def test_without_a_signal_at_most_one_run_in_twenty_reports_anything():
+    rng = np.random.default_rng(0)
+    tables = [scores(rng) for _ in range(10)]
+    found = [
+        (error_control(table[row], np.delete(table, row, axis=0))[1] < 0.05).any()
+        for table in tables
+        for row in range(40)
+    ]
+    assert np.mean(found) <= 1 / 40
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_small_terms_are_found_among_large_ones(seed):
+    table = scores(np.random.default_rng(seed), n_planted=10)
+    pval, padj = error_control(table[0], table[1:])
+    assert set(range(150, 160)) <= set(np.flatnonzero(padj < 0.05))
+    assert (padj < 0.05).sum() <= 12
+    assert (padj >= pval).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"encoders": sb.Encoder(mask="shuffled")}, "not pathways"),
+        ({"level": 3}, "level=3"),
+        ({"target": "x"}, "classes"),
+    ],
+)
+def test_mistakes_are_named(adata, options, message):
+    with pytest.raises(ValueError, match=message):
+        rank(adata, **options)
+    with pytest.raises(ValueError, match="independent_rows=True"):
+        rank(prepare(adata, group_key=None))
