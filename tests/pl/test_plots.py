@@ -26,6 +26,7 @@ def explained():
     model = train(adata)
     adata.X = adata.X * np.where(np.arange(adata.n_vars) % 2, 2, -2) - 0.2
     sb.tl.attribute(adata, model, check_scale=False)
+    sb.tl.attribute(adata, model, target=0, check_scale=False, key_added="zero")
     return adata
 
 
@@ -50,15 +51,62 @@ def test_ribbons_have_the_flows_widths_and_signs(explained):
     assert all(np.isclose(flows, width / scale, rtol=1e-4).any() for width in widths)
 
 
-@pytest.mark.parametrize(("n_top", "size"), [(1, None), (10, None), (25, None), (10, (6.4, 4.8))])
-def test_sankey_names_stay_apart_and_inside_the_figure(explained, n_top, size):
+@pytest.mark.parametrize("level", [1, 2, 3])
+def test_every_level_of_a_followed_pathway_carries_its_score(explained, level):
+    above = sb.get.flows(explained).query("level > @level")["source"]
+    term = sb.get.attributions(explained, level=level).drop(above, errors="ignore").filter(like="R-HSA", axis=0).iloc[0]
+    for n_top in [None, 3]:
+        flows = sb.get.flows(explained, pathway=term["name"], n_top=n_top)
+        np.testing.assert_allclose(flows.groupby("level")["flow"].sum(), [term["score"]] * 4)
+        assert set(flows.query("level == @level")["source"]) == {term.name}
+
+
+def test_compared_attributions_share_their_nodes_and_scale(explained):
+    keys = ["binn", "zero"]
+    flows = sb.get.flows(explained, n_top=4, key=keys)
+    first, second = (set(zip(part["level"], part["source"], strict=True)) for _, part in flows.groupby("key"))
+    assert first == second
+    ribbons = [patch for patch in sb.pl.sankey(explained, n_top=4, key=keys).patches if isinstance(patch, PathPatch)]
+    assert len(ribbons) == len(flows)
+    widths = np.array([np.ptp(patch.get_path().vertices[[0, 7], 1]) for patch in ribbons if not patch.get_hatch()])
+    sizes = flows["flow"].abs()
+    assert all(np.isclose(sizes, width * sizes.min() / widths.min(), rtol=1e-4).any() for width in widths)
+
+
+def test_a_term_that_is_only_passed_on_is_named_once():
+    adata = prepare(tissue(), masks={"n_levels": 4})
+    sb.tl.attribute(adata, train(adata))
+    assert sb.get.flows(adata).query("source == 'ifn'")["level"].nunique() > 1
+    for pathway in [None, "ifn"]:
+        assert sum("Interferon" in text.get_text() for text in sb.pl.sankey(adata, pathway=pathway).texts) == 1
+
+
+@pytest.mark.parametrize(
+    ("n_top", "size", "key"),
+    [
+        (1, None, "binn"),
+        (25, None, "binn"),
+        (10, (6.4, 4.8), "binn"),
+        (10, (3.5, 2.5), "binn"),
+        (10, (9, 2), "binn"),
+        (5, (6.4, 4.8), ["binn", "zero"]),
+    ],
+)
+def test_sankey_names_stay_apart_and_inside_the_figure(explained, n_top, size, key):
     given = size and plt.subplots(figsize=size)[1]
-    ax = sb.pl.sankey(explained, n_top=n_top, ax=given)
+    ax = sb.pl.sankey(explained, n_top=n_top, key=key, ax=given)
     assert ax is given or given is None
     ax.figure.canvas.draw()
     boxes = [artist.get_window_extent() for artist in [*ax.texts, ax.get_legend()]]
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
     assert all(ax.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_sankey_names_stay_apart_when_the_axes_shrink_afterwards(explained):
+    ax = sb.pl.sankey(explained)
+    ax.set_position((0, 0, 0.6, 0.5))
+    ax.figure.canvas.draw()
+    assert not any(a.overlaps(b) for a, b in combinations([text.get_window_extent() for text in ax.texts], 2))
 
 
 def test_bars_are_the_largest_scores(explained):

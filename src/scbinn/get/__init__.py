@@ -1,9 +1,25 @@
 """Read what scbinn stored, as tidy tables."""
 
-from ._attributions import attributions, flows
+from ._attributions import attributions, attributions_by_modality
 from ._branches import branches
+from ._cell_scores import cell_scores
 from ._curves import precision_recall, roc
+from ._flows import flows
+from ._groups import attributions_by
 from ._masks import mapping, masks, terms
 from ._neighborhoods import neighborhoods
 
-__all__ = ["attributions", "branches", "flows", "mapping", "masks", "neighborhoods", "precision_recall", "roc", "terms"]
+__all__ = [
+    "attributions",
+    "attributions_by",
+    "attributions_by_modality",
+    "branches",
+    "cell_scores",
+    "flows",
+    "mapping",
+    "masks",
+    "neighborhoods",
+    "precision_recall",
+    "roc",
+    "terms",
+]

@@ -2,9 +2,9 @@ import pandas as pd
 
 from scbinn import _slots
 from scbinn._data import Data
-from scbinn._messages import check_choice, check_count
+from scbinn._messages import check_choice
 
-from ._gather import gather
+from ._trace import upwards
 
 
 def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: str = _slots.RESULTS) -> pd.DataFrame:
@@ -27,49 +27,52 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     `n_features` (how many measured features reach the unit). A MuData's features are "modality:name", and have a
     `modality`. Each level's scores add up to the mean change in output from the reference.
     """
-    scores = _summed(data, key, branch)[0]
+    scores = summed(*read_branches(data, key, branch))[0]
     check_choice("level", level, range(scores["level"].max() + 1))
     ranked = scores[scores["level"] == level].sort_values("score", ascending=False, kind="stable")
     return ranked.set_index("id")[["name", "score", "n_features", *["modality"] * any(ranked["modality"])]]
 
 
-def flows(
-    data: Data, *, n_top: int | None = None, branch: str | None = None, key: str = _slots.RESULTS
+def attributions_by_modality(
+    data: Data, *, level: int = 1, branch: str | None = None, key: str = _slots.RESULTS
 ) -> pd.DataFrame:
-    """Tell what each edge adds to the output for the target's cells or samples.
+    """Tell what each modality adds to each pathway, for the target's cells or samples.
 
     Parameters
     ----------
     data, branch, key
         As in `attributions`.
-    n_top
-        Give the table that `pl.sankey` draws: at most this many nodes a level, with the unannotated units merged
-        into "(unannotated)" and the rest into "(other)". By default every edge.
+    level
+        At 1 these are sums of stored flows. Above, flow through shared units is apportioned as in `flows`.
 
     Returns
     -------
-    A row per edge: the source's `level`, the ids of `source` and `target`, the `flow`, `source_name` and
-    `target_name`. The top level's target is the class. Every level carries the same total, and without attention or
-    LayerNorm, which pass credit between the units of a level, what flows into a unit flows out of it.
+    A row per term and modality that feeds it, best term first: `id`, `name`, `modality` (empty for an AnnData) and
+    `score`. Without attention or LayerNorm, a term's rows add up to its score in `attributions`.
     """
-    nodes, edges = _summed(data, key, branch)
-    if n_top is not None:
-        check_count("n_top", n_top)
-        nodes, edges = gather(nodes, edges, n_top)
-    names = nodes.set_index(["level", "id"])["name"]
-    source_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"], edges["source"]])).to_numpy()
-    target_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"] + 1, edges["target"]])).to_numpy()
-    table = edges.assign(source_name=source_names, target_name=target_names)
-    return table.fillna({"target_name": _slots.read_attribution(data, key)["params"]["target"]})
+    nodes, edges = read_branches(data, key, branch)
+    check_choice("level", level, range(1, nodes["level"].max() + 1))
+    parts = [
+        upwards(edges[edges["branch"] == name], 0, pd.Index(features["id"]))[level - 1].assign(modality=modality)
+        for (name, modality), features in nodes[nodes["level"] == 0].groupby(["branch", "modality"])
+    ]
+    table = pd.concat(parts).groupby(["target", "modality"], as_index=False)["flow"].sum()
+    ranked = attributions(data, level=level, branch=branch, key=key)["name"].reset_index()
+    return ranked.merge(table.rename(columns={"target": "id", "flow": "score"}), on="id")
 
 
-def _summed(data: Data, key: str, branch: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the nodes and edges of one branch, or summed over all."""
+def read_branches(data: Data, key: str, branch: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the nodes and edges of one branch, or of all."""
     stored = _slots.read_attribution(data, key)
     nodes, edges = stored["scores"], stored["flows"]
     check_choice("branch", branch, [None, *nodes["branch"].unique()])
-    if branch is not None:
-        nodes, edges = nodes[nodes["branch"] == branch], edges[edges["branch"] == branch]
+    if branch is None:
+        return nodes, edges
+    return nodes[nodes["branch"] == branch], edges[edges["branch"] == branch]
+
+
+def summed(nodes: pd.DataFrame, edges: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Sum nodes and edges over the branches."""
     merge = {"name": "first", "modality": "first", "annotated": "first", "n_features": "max", "score": "sum"}
     return (
         nodes.groupby(["level", "id"], as_index=False, sort=False).agg(merge),

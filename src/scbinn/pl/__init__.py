@@ -5,18 +5,24 @@ from ._branches import branches
 from ._curves import precision_recall, roc
 from ._cv_scores import cv_scores
 from ._cv_table import cv_table
+from ._dotplot import dotplot
 from ._history import history
 from ._homophily import homophily
+from ._ranking import ranking
 from ._sankey import sankey
+from ._spatial import spatial
 
 __all__ = [
     "attribution",
     "branches",
     "cv_scores",
     "cv_table",
+    "dotplot",
     "history",
     "homophily",
     "precision_recall",
+    "ranking",
     "roc",
     "sankey",
+    "spatial",
 ]

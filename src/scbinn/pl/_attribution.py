@@ -6,6 +6,7 @@ from scbinn import _slots, get
 from scbinn._data import Data
 from scbinn._messages import check_count
 
+from ._labels import name_rows
 from ._style import AGAINST, NEUTRAL, TOWARDS, contribution, wrapped
 
 
@@ -38,12 +39,8 @@ def attribution(
     unannotated = table.index.str.startswith("unannotated:") & (level > 0)
     colors = np.where(unannotated, NEUTRAL, np.where(table["score"] > 0, TOWARDS, AGAINST))
     ax.barh(range(len(table)), table["score"], color=colors)
-    names = table["name"] + " [" + table["n_features"].astype(str) + "]" if level else table["name"]
-    row_height = ax.bbox.height * 72 / ax.figure.dpi / len(table)
-    labels = [wrapped(name, 50, 2 if row_height > 16 else 1) for name in names]
-    ax.set_yticks(range(len(table)), labels, fontsize=min(9, row_height * 0.9), linespacing=1)
+    name_rows(ax, table["name"], [f" [{n}]" if level else "" for n in table["n_features"]])
     ax.set_ylabel(f"Level {level} [measured features]" if level else "Feature")
-    ax.set_ylim(len(table) - 0.4, -0.6)
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel(contribution(params, "\n"))
     ax.set_title(wrapped(params["target"], 30, 2))

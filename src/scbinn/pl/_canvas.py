@@ -1,11 +1,30 @@
 """Axes measured in points, for plots that are mostly text."""
 
 import matplotlib.pyplot as plt
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 _MARGIN = 4.0
+
+
+class TextShrinker(Artist):
+    """Draws nothing, but shrinks the Axes' present texts if a layout or a resize later takes room from them."""
+
+    def __init__(self, ax: Axes) -> None:
+        super().__init__()
+        self._ax, self._inches = ax, ax.bbox.transformed(ax.figure.dpi_scale_trans.inverted()).size
+        self._fonts = {text: text.get_fontproperties().get_size_in_points() for text in ax.texts}
+        self.set(zorder=0, in_layout=False)
+
+    def draw(self, renderer: RendererBase) -> None:
+        """Set the sizes, before the texts are drawn."""
+        inches = self._ax.bbox.transformed(self._ax.figure.dpi_scale_trans.inverted()).size
+        factor = min(1, inches[0] / self._inches[0], inches[1] / self._inches[1])
+        for text, size in self._fonts.items():
+            text.set_fontsize(max(1, factor * size))
 
 
 def canvas(ax: Axes | None, width: float, height: float) -> tuple[Axes, float]:

@@ -1,4 +1,4 @@
-"""Where a Sankey diagram's nodes and ribbons go, in points from the top."""
+"""Where a Sankey diagram's nodes and ribbons go, in points from the top. Compared attributions share one layout."""
 
 import numpy as np
 import pandas as pd
@@ -7,46 +7,65 @@ from scipy.optimize import brentq
 from scbinn.get._gather import OTHER, UNANNOTATED
 
 GATHERED = [UNANNOTATED, OTHER]
-_GAP = 5.0
+OUTCOME = "(outcome)"
 _MAX_BYPASS = 0.15
 
 
 def node_table(flows: pd.DataFrame) -> pd.DataFrame:
-    """List the nodes by (level, id) from top to bottom, each next to its main target, with its name and score."""
+    """List the nodes by (level, id) from top to bottom, each next to its main target.
+
+    A node is a `repeat` if it only passes on the same term from the level below.
+    """
     last = flows["level"].max()
-    outcome = flows[flows["level"] == last]
-    rows = [(last + 1, outcome["target"].iloc[0], outcome["target_name"].iloc[0], outcome["flow"].sum())]
-    place = {rows[0][1]: 0}
+    rows, place = [(last + 1, OUTCOME, "")], {OUTCOME: 0}
     for level in range(last, -1, -1):
         ranked = []
         for node, edges in flows[flows["level"] == level].groupby("source"):
-            pull = edges["flow"].abs().where(edges["target"] != OTHER, 0)
-            main, score = edges.loc[pull.idxmax()], edges["flow"].sum()
+            main = edges.loc[edges["flow"].abs().where(edges["target"] != OTHER, 0).idxmax()]
             rank = GATHERED.index(node) + 1 if node in GATHERED else 0
-            ranked.append(((rank, place[main["target"]], -score), (level, node, main["source_name"], score)))
+            ranked.append(((rank, place[main["target"]], -edges["flow"].sum()), (level, node, main["source_name"])))
         ordered = [row for _, row in sorted(ranked)]
         place = {row[1]: index for index, row in enumerate(ordered)}
         rows += ordered
-    return pd.DataFrame(rows, columns=["level", "id", "name", "score"]).set_index(["level", "id"])
+    nodes = pd.DataFrame(rows, columns=["level", "id", "name"]).set_index(["level", "id"])
+
+    edges = flows[flows["level"] > 0].drop_duplicates(["level", "source", "target"])
+    forks = edges.duplicated(["level", "source"], keep=False) | edges.duplicated(["level", "target"], keep=False)
+    links = edges[~forks & (edges["source"] == edges["target"]) & (edges["source"] != OTHER)]
+    return nodes.assign(repeat=nodes.index.isin(list(zip(links["level"] + 1, links["target"], strict=True))))
 
 
-def place(flows: pd.DataFrame, nodes: pd.DataFrame, height: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Give ribbons a `width`, `start` and `end`, and nodes a `top` and `size`, with room for each `label_height`."""
+def node_scores(flows: pd.DataFrame, nodes: pd.DataFrame) -> pd.Series:
+    """Score the nodes by the flows of one attribution."""
+    scores = flows.groupby(["level", "source"])["flow"].sum().reindex(nodes.index, fill_value=0.0)
+    scores.iloc[0] = flows.loc[flows["target"] == OUTCOME, "flow"].sum()
+    return scores
+
+
+def place(
+    flows: pd.DataFrame, nodes: pd.DataFrame, height: float, gap: float
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Give ribbons a `width`, `start` and `end`, and nodes a `middle` with room for each `label_height`.
+
+    The third frame has the nodes' sizes, in a column for each `key`.
+    """
     ribbons = flows.assign(width=flows["flow"].abs())
     # What passes no named node can dwarf all else, so it is narrowed, and marked as `cut`.
-    last = ribbons["level"] == ribbons["level"].max()
-    bypass = ribbons["source"].isin(GATHERED) & (ribbons["target"].isin(GATHERED) | last)
-    limit = _MAX_BYPASS * ribbons["width"].where(~bypass, 0).groupby(ribbons["level"]).sum().max()
+    bypass = ribbons["source"].isin(GATHERED) & ribbons["target"].isin([*GATHERED, OUTCOME])
+    limit = _MAX_BYPASS * ribbons[~bypass].groupby(["key", "level"])["width"].sum().max()
     ribbons["cut"] = bypass & (ribbons["width"] > limit)
     ribbons.loc[ribbons["cut"], "width"] = limit
 
+    panels, keys = pd.factorize(ribbons["key"])
     sources = nodes.index.get_indexer(pd.MultiIndex.from_arrays([ribbons["level"], ribbons["source"]]))
     targets = nodes.index.get_indexer(pd.MultiIndex.from_arrays([ribbons["level"] + 1, ribbons["target"]]))
-    leaving, entering = (np.bincount(side, ribbons["width"], len(nodes)) for side in (sources, targets))
+    leaving, entering = np.zeros((2, len(nodes), len(keys)))
+    np.add.at(leaving, (sources, panels), ribbons["width"].to_numpy())
+    np.add.at(entering, (targets, panels), ribbons["width"].to_numpy())
     through, levels = np.maximum(leaving, entering), nodes.index.get_level_values("level").to_numpy()
 
     def slots(scale: float) -> np.ndarray:
-        return np.maximum(scale * through, nodes["label_height"].to_numpy()) + _GAP
+        return np.maximum(scale * through.max(axis=1), nodes["label_height"].to_numpy()) + gap
 
     def overflow(scale: float) -> float:
         return np.bincount(levels, slots(scale)).max() - height
@@ -59,6 +78,6 @@ def place(flows: pd.DataFrame, nodes: pd.DataFrame, height: float) -> tuple[pd.D
     ribbons["width"] *= scale
     for column, own, far, total in [("start", sources, targets, leaving), ("end", targets, sources, entering)]:
         order = np.argsort(far, kind="stable")
-        above = ribbons["width"].iloc[order].groupby(own[order]).cumsum() - ribbons["width"]
-        ribbons[column] = above + (middle - scale * total / 2)[own]
-    return ribbons, nodes.assign(top=middle - scale * through / 2, size=scale * through)
+        above = ribbons["width"].iloc[order].groupby([own[order], panels[order]]).cumsum() - ribbons["width"]
+        ribbons[column] = above + middle[own] - scale * total[own, panels] / 2
+    return ribbons, nodes.assign(middle=middle), pd.DataFrame(scale * through, nodes.index, keys)

@@ -1,7 +1,10 @@
 import math
 import textwrap
 
+from matplotlib.colors import LinearSegmentedColormap
+
 TOWARDS, AGAINST, NEUTRAL = "#c8442f", "#2f6fb0", "#8a8a8a"
+DIVERGING = LinearSegmentedColormap.from_list("scores", [AGAINST, "#ededed", TOWARDS], N=255)
 METRIC_NAMES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",

@@ -1,0 +1,79 @@
+from collections.abc import Sequence
+
+import pandas as pd
+
+from scbinn import _slots
+from scbinn._data import Data
+from scbinn._messages import check_count, examples
+
+from ._attributions import read_branches, summed
+from ._gather import gather
+from ._names import find_term
+from ._trace import through
+
+
+def flows(
+    data: Data,
+    *,
+    pathway: str | None = None,
+    n_top: int | None = None,
+    branch: str | None = None,
+    key: str | Sequence[str] = _slots.RESULTS,
+) -> pd.DataFrame:
+    """Tell what each edge adds to the output for the target's cells or samples.
+
+    Parameters
+    ----------
+    data, branch
+        As in `attributions`.
+    pathway
+        An id or name. Keep only what flows into and out of that term, at the highest level that has it, so that every
+        level carries its score. A unit that it shares with other terms passes on just the pathway's part, split over
+        its edges in proportion to their sizes. Where those edges have opposite signs, the pathway also gets a part of
+        what cancels between them: its share of the unit's absolute flow. This is bookkeeping, not a new attribution.
+    n_top
+        Give the table that `pl.sankey` draws: at most this many nodes a level, with the unannotated units merged
+        into "(unannotated)" and the rest into "(other)". By default every edge.
+    key
+        The `key_added` of `tl.attribute`, or a list of them to compare. `n_top` then keeps the same nodes for all.
+
+    Returns
+    -------
+    A row per edge: the source's `level`, the ids of `source` and `target`, the `flow`, `source_name` and
+    `target_name`, and the `key` if that is a list. The top level's target is the class. Every level carries the same
+    total, and without attention or LayerNorm, which pass credit between the units of a level, what flows into a unit
+    flows out of it.
+    """
+    keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
+    if not keys:
+        raise ValueError("key is empty. Give the key_added of sb.tl.attribute.")
+    tables = {each: _read(data, each, branch, pathway) for each in keys}
+    quantities = {_slots.read_attribution(data, each)["params"]["quantity"] for each in keys}
+    if len(quantities) > 1 or len({nodes["level"].max() for nodes, _ in tables.values()}) > 1:
+        raise ValueError(
+            f"The attributions {examples(keys)} differ in depth or in what they explain. Take one at a time."
+        )
+    nodes = pd.concat([nodes for nodes, _ in tables.values()]).drop_duplicates(["level", "id"])
+    edges = pd.concat([edges.assign(key=each) for each, (_, edges) in tables.items()], ignore_index=True)
+    if n_top is not None:
+        check_count("n_top", n_top)
+        nodes, edges = gather(nodes, edges, n_top)
+    names = nodes.set_index(["level", "id"])["name"]
+    source_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"], edges["source"]])).to_numpy()
+    target_names = names.reindex(pd.MultiIndex.from_arrays([edges["level"] + 1, edges["target"]])).to_numpy()
+    table = edges.drop(columns="key").assign(source_name=source_names, target_name=target_names)
+    table = table.fillna({"target_name": table["target"]})
+    return table if isinstance(key, str) else table.assign(key=edges["key"])
+
+
+def _read(data: Data, key: str, branch: str | None, pathway: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    nodes, edges = read_branches(data, key, branch)
+    if pathway is not None:
+        units = nodes[nodes["level"] > 0].set_index("id")
+        term = find_term(units["name"], pathway, f"the pathways of key={key!r}")
+        # Branches share no units, so each is followed by itself.
+        branches = units.loc[[term], "branch"].unique()
+        edges = pd.concat([through(edges[edges["branch"] == name], term) for name in branches])
+        reached = pd.MultiIndex.from_frame(edges[["level", "source"]])
+        nodes = nodes[pd.MultiIndex.from_frame(nodes[["level", "id"]]).isin(reached)]
+    return summed(nodes, edges)

@@ -1,0 +1,68 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from scbinn import _slots
+from scbinn._data import Data, group_codes, obs_column
+
+from ._cell_scores import read_params, read_scores
+
+_COLUMNS = ["id", "name", "score", "share_positive", "n_cells", "n_samples"]
+
+
+def attributions_by(
+    data: Data,
+    groupby: str | Sequence[str],
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: int = 1,
+    key: str = _slots.RESULTS,
+) -> pd.DataFrame:
+    """Summarise the per-cell scores by group.
+
+    If the model pools samples, a cell's row is its share of its sample's output. The group's rows are then summed
+    within each sample, and every sample that has cells in the group counts once, in `share_positive` too.
+
+    Parameters
+    ----------
+    data, terms, level, key
+        As in `cell_scores`.
+    groupby
+        One or more columns of `obs`. Cells with a missing value are left out.
+
+    Returns
+    -------
+    A row per group and term: the `groupby` columns, `id`, `name`, the mean `score`, `share_positive` (of the cells),
+    `n_cells` and, if samples are pooled, `n_samples`. A `groupby` column of the same name gets the prefix "obs_".
+    """
+    values, names = read_scores(data, terms, level, key)
+    columns = [groupby] if isinstance(groupby, str) else list(groupby)
+    if not columns:
+        raise ValueError("groupby is empty. Name a column of .obs.")
+    obs = pd.DataFrame({f"obs_{c}" if c in _COLUMNS else c: obs_column(data, c, "groupby").array for c in columns})
+    cells = np.flatnonzero(obs.notna().all(axis=1))
+    if not len(cells):
+        raise ValueError(f"No cell has a value for groupby={groupby!r}.")
+    grouped = obs.iloc[cells].groupby(list(obs), observed=True)
+    groups, table = grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
+
+    cases = cells
+    if sample_key := read_params(data, key).get("sample_key"):
+        _slots.read_attribution(data, key)  # Refuses a subset, whose rows would not add up to the samples' outputs.
+        cases = group_codes(data, [sample_key], "sample_key")[cells]
+    _, first, part, part_size = np.unique(
+        groups * data.n_obs + cases, return_index=True, return_inverse=True, return_counts=True
+    )
+    n_cases = np.bincount(groups[first])
+
+    def total(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return (sparse.csr_array((weights, (groups, cells)), (len(table), data.n_obs)) @ x).ravel()
+
+    counts = {"n_cells": np.bincount(groups)} | ({"n_samples": n_cases} if sample_key else {})
+    result = table.merge(names.reset_index(), how="cross").assign(
+        score=total(1 / n_cases[groups], values),
+        share_positive=total(1 / n_cases[groups] / part_size[part], values > 0).clip(max=1),
+    )
+    return result.assign(**{name: np.repeat(count, len(names)) for name, count in counts.items()})

@@ -1,0 +1,85 @@
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from scbinn import _slots, get
+from scbinn._data import Data
+from scbinn._messages import check_count
+from scbinn.get._cell_scores import read_params
+
+from ._labels import distinct, name_rows
+from ._style import DIVERGING, NEUTRAL, literal, wrapped
+
+_MIN_AREA = 0.04  # Of a full dot, so that a term that is negative in every cell still shows.
+
+
+def dotplot(
+    data: Data,
+    groupby: str | Sequence[str],
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: int = 1,
+    n_top: int = 15,
+    key: str = _slots.RESULTS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw `get.attributions_by` as dots: colour is the score, and area grows with the share of positive cells.
+
+    Parameters
+    ----------
+    data, groupby, terms, level, key
+        As in `get.attributions_by`.
+    n_top
+        Without `terms`, draw this many: those with the largest score, of either sign, in any group.
+    ax
+        Where to draw. By default in a new figure.
+    """
+    check_count("n_top", n_top)
+    table = get.attributions_by(data, groupby, terms=terms, level=level, key=key)
+    if table.empty:
+        raise ValueError("terms is empty. Name a term, or leave it out.")
+    n_terms, columns = table["id"].nunique(), table.columns[: table.columns.get_loc("id")]
+    groups = table[columns].iloc[::n_terms].astype(str).agg(", ".join, axis=1)
+    scores, shares = (table[column].to_numpy().reshape(-1, n_terms) for column in ["score", "share_positive"])
+    shown = np.arange(n_terms)
+    if terms is None:
+        shown = np.argsort(-np.abs(scores).max(axis=0), kind="stable")[:n_top]
+        shown = shown[np.argsort(scores[:, shown].argmax(axis=0), kind="stable")]
+    scores, shares = scores[:, shown], shares[:, shown]
+
+    if ax is None:
+        size = (6 + 0.33 * max(3, len(groups)), 2 + 0.33 * max(8, len(shown)))
+        _, ax = plt.subplots(figsize=size, layout="constrained")
+    width, height = (pixels * 72 / ax.figure.dpi for pixels in ax.bbox.size)
+    # Names and keys will take about half of the width.
+    pitch = min(18, height / len(shown), width / 2 / len(groups))
+
+    def area(share: np.ndarray | float) -> np.ndarray | float:
+        return (0.85 * pitch) ** 2 * (_MIN_AREA + (1 - _MIN_AREA) * share)
+
+    x, y = np.indices(scores.shape).reshape(2, -1)
+    limit = np.abs(scores).max() or 1.0
+    dots = ax.scatter(
+        x, y, area(shares.ravel()), scores.ravel(), cmap=DIVERGING, vmin=-limit, vmax=limit, ec=NEUTRAL, linewidth=0.4
+    )
+    name_rows(ax, table["name"].iloc[shown])
+    ax.set_xticks(range(len(groups)), distinct(groups, 30, 1), rotation=90, fontsize=max(1, min(9, 0.8 * pitch)))
+    ax.set(xlim=(-0.6, len(groups) - 0.4), xlabel=literal(", ".join(columns)))
+    ax.grid(visible=False)
+
+    params = read_params(data, key)
+    ax.set_title(wrapped(params["target"], 30, 2))
+    # An inset's width is a share of the Axes, which are narrow when groups are few.
+    bar = ax.figure.colorbar(dots, cax=ax.inset_axes((1 + 0.4 / (len(groups) + 1), 0, 0.5 / (len(groups) + 1), 0.45)))
+    bar.set_label(literal(f"Mean contribution\nto {params['quantity']}"), fontsize=9)
+    bar.ax.tick_params(labelsize=8)
+    handles = [
+        Line2D([], [], linestyle="", marker="o", markersize=area(share) ** 0.5, color=NEUTRAL, label=f"{share:.0%}")
+        for share in [0, 0.5, 1]
+    ]
+    style = {"frameon": False, "fontsize": 9, "title_fontsize": 9, "labelspacing": 1}
+    ax.legend(handles=handles, title="Cells with a\npositive score", loc="upper left", bbox_to_anchor=(1, 1), **style)
+    return ax

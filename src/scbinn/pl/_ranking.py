@@ -1,0 +1,55 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from scbinn._messages import check_count, check_share, examples
+
+from ._labels import name_rows
+from ._style import AGAINST, TOWARDS
+
+_NOT_SIGNIFICANT = "#cfcfcf"
+
+
+def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
+    """Draw the first rows of a ranking as bars with intervals. Significant terms are coloured and starred.
+
+    Parameters
+    ----------
+    table
+        From `tl.rank_pathways`.
+    n_top
+        The number of bars.
+    alpha
+        A term is significant if its `padj` is below this.
+    ax
+        Where to draw. By default in a new figure.
+    """
+    check_count("n_top", n_top)
+    check_share("alpha", alpha)
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"Expected the frame from sb.tl.rank_pathways, not a {type(table).__name__}.")
+    if missing := [column for column in ["name", "score", "ci_low", "ci_high", "padj"] if column not in table]:
+        raise ValueError(f"The table lacks {examples(missing)}. Pass the frame from sb.tl.rank_pathways.")
+    if table.empty:
+        raise ValueError("The table has no rows to draw.")
+    table = table.head(n_top)
+    if ax is None:
+        _, ax = plt.subplots(figsize=(8, 1.3 + 0.33 * len(table)), layout="constrained")
+    rows, significant = np.arange(len(table)), (table["padj"] < alpha).to_numpy()
+    colors = np.where(significant, np.where(table["score"] > 0, TOWARDS, AGAINST), _NOT_SIGNIFICANT)
+    ax.barh(rows, table["score"], color=colors)
+    known = table[["ci_low", "ci_high"]].notna().all(axis=1).to_numpy()
+    ax.hlines(rows[known], table["ci_low"][known], table["ci_high"][known], color="black", linewidth=1)
+    name_rows(ax, table["name"], [" *" if each else "" for each in significant])
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel("Mean contribution" + (", with its interval over seeds" if known.any() else ""))
+    meanings = {TOWARDS: f"* padj < {alpha:g}", AGAINST: "* Against", _NOT_SIGNIFICANT: "Not significant"}
+    if TOWARDS not in colors:
+        meanings[AGAINST] = meanings[TOWARDS]
+    handles = [Patch(color=color, label=label) for color, label in meanings.items() if color in colors]
+    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+    return ax
