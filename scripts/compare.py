@@ -21,7 +21,7 @@ def spatial() -> Results:
         adata = cohorts.spatial(name)
         folds = {"n_folds": adata.obs["section"].nunique(), "n_repeats": n_repeats}
         yield name, cross_validate(adata, models, **folds)
-        yield f"{name}, batches of 512", cross_validate(adata, models, baselines=False, batch_size=512, **folds)
+        yield f"{name}, batches of 512", cross_validate(adata, baselines=False, batch_size=512, **folds)
 
 
 def donors() -> Results:

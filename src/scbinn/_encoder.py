@@ -50,7 +50,11 @@ class Encoder:
     cell_dropout
         The share of a sample's cells that pooling leaves out in each step, so that it cannot memorise a few.
     shrinkage
-        Further weight decay for the first level, which holds nearly all the weights.
+        Further weight decay for the first level, and a tenth of it for the rest. Unless it is 0, the first level's
+        weights also take steps that grow with their gradients, where plain AdamW's are all of one size.
+    pace
+        The learning rate of all that follows the first level's weights, as a share of theirs. By default `n / (n + p)`
+        for n training cells, and at least 0.2. Several branches share the mean of theirs.
     init
         "pathway" divides each weight by the square root of its unit's fan-in, starts the first level near 0.05 and
         the others at one. "glorot" starts them as a dense layer of the same shape would.
@@ -79,6 +83,7 @@ class Encoder:
     gene_dropout: float | None = None
     cell_dropout: float = 0.5
     shrinkage: float = 3.0
+    pace: float | None = None
     init: Literal["pathway", "glorot"] = "pathway"
 
     def __post_init__(self) -> None:
@@ -102,6 +107,8 @@ class Encoder:
         check_share("gene_dropout", self.gene_dropout or 0)
         if not 0 <= self.shrinkage < float("inf"):
             raise ValueError(f"shrinkage={self.shrinkage!r} must be finite and not negative.")
+        if self.pace is not None and not 0 < self.pace < float("inf"):
+            raise ValueError(f"pace={self.pace!r} must be positive.")
         if self.cells is not None and not (
             isinstance(self.cells, Mapping) and all(isinstance(key, str) for key in self.cells)
         ):
@@ -123,6 +130,7 @@ class Encoder:
             "gene_dropout": 0.0,
             "cell_dropout": 0.0,
             "shrinkage": 0.0,
+            "pace": 1.0,
         }
         return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
 

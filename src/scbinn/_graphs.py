@@ -12,7 +12,7 @@ from scbinn._data import Data, keys, locate, lookup, obs_column, part, qualified
 from scbinn._messages import examples
 from scbinn._priors import boolean_matrix
 
-_SECTION_COLUMN = re.compile(
+SECTION_COLUMN = re.compile(
     r"(section|library|slide|slice|sample|fov|roi|region|tissue|batch|orig.ident|patient|donor)s?"
     r"([_. ]?(id|name|key))?",
     re.IGNORECASE,
@@ -70,7 +70,7 @@ def check_sections(data: Data, key: str, group_keys: Collection[str | None]) -> 
         return
     graph = read_graph(data, key)
     for column in keys(data, "obs"):
-        if column in group_keys or _SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
+        if column in group_keys or SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
             codes, names = pd.factorize(obs_column(data, column, "column"))
             known = np.flatnonzero(codes >= 0)
             # In bulk-like tables, "sample" names each row.

@@ -96,7 +96,7 @@ def test_a_batch_that_cannot_fit_is_refused_with_a_size_that_can(monkeypatch):
 
 
 def test_scores_that_cannot_fit_are_refused(adata, model, monkeypatch):
-    monkeypatch.setattr(sys.modules["scbinn.tl._attribute"], "available_bytes", lambda: 4 * 160 * 20)
+    monkeypatch.setattr(sys.modules["scbinn.tl._attribution_frames"], "available_bytes", lambda: 4 * 160 * 20)
     with pytest.raises(MemoryError, match="features=3, n_units=3 would fit"):
         sb.tl.attribute(adata, model)
     sb.tl.attribute(adata, model, features=3, n_units=3)

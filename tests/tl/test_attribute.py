@@ -1,10 +1,12 @@
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from captum.attr import IntegratedGradients, LayerConductance
+from captum.attr import GradientShap, IntegratedGradients, LayerConductance
 from dense_reference import dense_blocks
-from helpers import prepare, tissue, train, with_values
+from helpers import BRANCHES, SETS, cite_seq, prepare, prepare_cite, tissue, train, with_values
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
@@ -97,6 +99,102 @@ def test_attributions_agree_with_captum(encoder):
         assert_near(scores.to_numpy(), captum(is_core, level).sum(axis=0) / is_core.sum())
 
 
+def test_shap_gives_the_exact_shapley_values_of_an_additive_model():
+    adata = tissue(n_patients=1, n_cells=12)[:, :4].copy()
+    adata = with_values(adata, np.log1p(adata.X.toarray()))
+    sb.pp.pathway_masks(adata, pd.DataFrame({"source": list("abcd"), "target": adata.var_names}), n_levels=2)
+    sb.model.BINN.setup_anndata(adata, labels_key="label")
+    model = train(adata, sb.Encoder("custom", conv=None, head="linear"), max_epochs=100, validation_size=0)
+    sb.tl.attribute(adata, model, method="shap", n_draws=12, n_steps=64)
+    others = adata[adata.obs["label"] == "normal"]
+
+    def worth(cell, genes):
+        mixed = with_values(others, np.where(np.isin(range(4), genes), adata.X[cell], others.X))
+        return np.log(model.predict(mixed, check_scale=False)).diff(axis=1)["tumor"].mean()
+
+    for cell in [0, 5]:
+        shapley = np.zeros(4)
+        for order in list(permutations(range(4)))[::5]:
+            shapley[list(order)] += np.diff([worth(cell, order[:n]) for n in range(5)]) / 5
+        np.testing.assert_allclose(adata.obsm["binn_level0"][adata.var_names].iloc[cell], shapley, atol=2e-3)
+
+
+@pytest.mark.parametrize("encoder", [sb.Encoder(), sb.Encoder(conv="gat", n_heads=2)])
+def test_shap_agrees_with_captum_on_a_graph_and_in_any_batches(encoder):
+    adata, model, _ = three_classes(encoder)
+    sb.tl.attribute(adata, model, target="core", method="shap", reference="far", n_draws=50, n_steps=32)
+    sb.tl.attribute(
+        adata,
+        model,
+        target="core",
+        method="shap",
+        reference="far",
+        n_draws=50,
+        n_steps=32,
+        batch_size=25,
+        key_added="b",
+    )
+    pd.testing.assert_frame_equal(adata.obsm["b_level1"], adata.obsm["binn_level1"], atol=1e-5)
+    assert adata.uns["binn_attribution"]["params"]["reference"] == "training cells of 'far'"
+    x = torch.tensor(StandardScaler().fit_transform(adata[:, model.get_var_names()].X)).float()
+    torch.manual_seed(0), np.random.seed(0)  # noqa: NPY002
+    far = x[(adata.obs["zone"] == "far").to_numpy()]
+    network = WholeGraph(
+        model, adata, encoder, (adata.obs["zone"] == "core").to_numpy() / (adata.obs["zone"] == "core").sum()
+    )
+    theirs = (
+        GradientShap(network).attribute(x[None], far[torch.randint(len(far), (600, 50))], n_samples=600)[0].sum(dim=0)
+    )
+    ours = sb.get.attributions(adata, level=0)["score"][model.get_var_names()]
+    assert np.abs(ours - theirs.detach().numpy()).sum() < 0.1 * ours.abs().sum()
+
+
+def test_shap_needs_a_background_and_works_through_samples_and_modalities(tmp_path):
+    full = cite_seq()
+    mdata = prepare_cite(type(full)({"rna": full["rna"].copy(), "prot": full["prot"][30:].copy()}))
+    train(mdata, BRANCHES, max_epochs=40).save(tmp_path)
+    model = sb.model.BINN.load(tmp_path)
+    with pytest.raises(ValueError, match="background="):
+        sb.tl.attribute(mdata, model, method="shap")
+    sb.tl.attribute(mdata, model, method="shap", background=mdata.copy(), n_draws=3)
+    assert sb.get.attributions(mdata).index[0] == "ifn"
+    scores = mdata.obsm["binn_level0"]
+    assert not scores.filter(like="prot:")[:30].any(axis=None)
+    assert scores.sum().sum() == pytest.approx(mdata.obsm["binn_level2"].sum().sum(), rel=0.02)
+
+
+@pytest.mark.parametrize("encoder", [sb.Encoder(), sb.Encoder(conv="gat", n_heads=2), sb.Encoder(conv="mpnn")])
+def test_a_cells_output_splits_into_its_own_and_its_neighbours_share(encoder):
+    adata, model, reference = three_classes(encoder)
+    sb.tl.attribute(adata, model, target="core", neighbors=True, batch_size=20, n_steps=32)
+    own, neighbors = adata.obsm["binn_own"], adata.obsm["binn_neighbors"]
+    change = log_odds(model, adata) - log_odds(model, reference)
+    np.testing.assert_allclose((own + neighbors).sum(axis=1), change, atol=0.02 * change.abs().max())
+    scaler = StandardScaler().fit(adata[:, model.get_var_names()].X)
+    x, start = (
+        torch.tensor(scaler.transform(data[:, model.get_var_names()].X)).float()[None] for data in (adata, reference)
+    )
+    in_pathway = np.isin(model.get_var_names(), SETS["ifn"])
+    for cell in [3, 40]:
+        network = WholeGraph(model, adata, encoder, np.arange(50) == cell)
+        sent = IntegratedGradients(network).attribute(x, start)[0][:, in_pathway].sum(dim=1)
+        expected = [sent[cell].item(), (sent.sum() - sent[cell]).item()]
+        assert [own["ifn"].iloc[cell], neighbors["ifn"].iloc[cell]] == pytest.approx(expected, rel=0.03, abs=2e-3)
+    sb.tl.attribute(adata, model, target="core")
+    assert "binn_own" not in adata.obsm
+
+
+def test_a_gats_attention_equals_pytorch_geometrics():
+    adata, model, _ = three_classes(encoder := sb.Encoder(conv="gat", n_heads=2))
+    sb.tl.attribute(adata, model, target="core", batch_size=10)
+    dense, x = WholeGraph(model, adata, encoder, []), StandardScaler().fit_transform(adata[:, model.get_var_names()].X)
+    _, (edges, weights) = dense.blocks[0].layer(torch.tensor(x).float(), dense.edges, return_attention_weights=True)
+    np.testing.assert_allclose(
+        adata.obsp["binn_attention1"].toarray()[edges[1], edges[0]], weights.mean(dim=1).detach(), atol=1e-5
+    )
+    np.testing.assert_allclose(adata.obsp["binn_attention2"].sum(axis=1), 1, atol=1e-5)
+
+
 def test_without_a_graph_a_score_is_the_mean_over_the_targets_cells(adata):
     sb.tl.attribute(adata, train(adata, sb.Encoder(conv=None), max_epochs=30), target="tumor")
     scores = sb.get.attributions(adata)["score"]
@@ -153,6 +251,7 @@ def test_too_few_steps_warn(adata, model):
     [
         ({}, "Say which class"),
         ({"target": "Core"}, "not one of the classes: 'core', 'far', 'rim/edge'"),
+        ({"target": "core", "reference": ["near"]}, "reference names 'near'"),
         ({"target": "core", "method": "lime"}, "method='lime'"),
         ({"target": "core", "features": ["ALB"]}, "'ALB', which the model lacks"),
     ],

@@ -9,7 +9,7 @@ from scbinn._training import Outcome
 
 
 def rank(data, encoders=None, **options):
-    defaults = {"n_seeds": 2, "n_permutations": 24, "max_epochs": 15, "progress_bar": False}
+    defaults = {"n_seeds": 2, "n_permutations": 24, "max_epochs": 50, "progress_bar": False}
     return sb.tl.rank_pathways(data, encoders, **defaults | options)
 
 
@@ -38,10 +38,12 @@ def test_too_few_donors_are_said_to_be_so(caplog):
 def test_values_and_risks(setup):
     mdata = cite_seq()
     mdata.obs["event"] = True
-    assert rank(prepare_cite(mdata, **setup), n_permutations=2, max_epochs=30).index[0] == "ifn"
+    mdata["rna"].obs["age"] = mdata["rna"].obs["age"] // 10 + 0.5
+    setup = setup | {"task": None if "time_key" in setup else "regression"}
+    assert rank(prepare_cite(mdata, **setup), n_permutations=2, max_epochs=100).index[0] == "ifn"
 
 
-def drawn(values, groups, *, pooled=False, classes=(0, 1), n=500):
+def drawn(values, groups, *, pooled=False, classes=(0, 1), n=20):
     outcome = Outcome(
         "classification" if classes else "regression", list(classes), np.array(values, float), None, groups
     )

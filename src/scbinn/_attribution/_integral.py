@@ -12,6 +12,7 @@ from torch import Tensor
 
 from scbinn._training import MIN_SHELF_BYTES, Batch, Batches, Cohort, Network, Shelf
 
+from ._references import References
 from ._track import FeatureScores, Point, Track
 
 _STEPS = (16, 32, 64, 128, 256, 512, 1024)
@@ -35,7 +36,7 @@ class Attribution:
     error
         The largest relative gap, over all levels, between attributions and the change that they should add up to.
     tickets
-        By branch and batch, where `shares` has what was found at each level. At level 0 that is the track's slope.
+        By branch and batch, where `shares` has the track's slope for each path, and then each level's sums.
     """
 
     totals: Tensor
@@ -48,7 +49,7 @@ class Attribution:
 
 
 class PathIntegral:
-    """The path from each branch's reference (a value per feature) to its cells. Flows explain the `selected` cases.
+    """The paths from the references to each branch's cells, averaged. Flows explain the `selected` cases.
 
     `target` is a class. Of a value or a risk, 1 explains what raises it, and 0 what lowers it.
     """
@@ -58,13 +59,13 @@ class PathIntegral:
         network: Network,
         cohort: Cohort,
         batches: Batches,
-        references: Mapping[str, np.ndarray],
+        references: References,
         target: int,
         selected: np.ndarray,
     ) -> None:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self.cohort, self.batches, self.target, self.selected = cohort, batches, target, torch.tensor(selected)
-        self.references = {name: torch.tensor(each).float().to(network.device) for name, each in references.items()}
+        self.references = references
 
     def integrate(self, n_steps: int | None = None) -> Attribution:
         """Integrate in `n_steps` steps or, by default, in as many as it takes to add up."""
@@ -89,21 +90,52 @@ class PathIntegral:
         device, columns = self.network.device, torch.from_numpy(np.flatnonzero(places >= 0))
         if not len(columns):
             return
-        targets = torch.from_numpy(places)[columns]
-        features = (
-            None if level else FeatureScores(self.network.encoder(name), self.references[name], columns.to(device))
-        )
-        for part, tickets in zip(self.batches.parts(name), result.tickets[name], strict=True):
-            share = torch.from_numpy(result.shares.get(tickets[min(level, len(tickets) - 1)])[0])
-            values = share[:, columns] if features is None else features(part.x.to(device), share.to(device))
-            out.index_add_(0, part.rows, out.new_zeros(len(values), out.shape[1]).index_copy_(1, targets, values))
+        targets, n_rounds = torch.from_numpy(places)[columns], self.references.n_rounds
+        features = None if level else FeatureScores(self.network.encoder(name), columns.to(device))
+        for cpu_part, tickets in zip(self.batches.parts(name), result.tickets[name], strict=True):
+            wanted = tickets[: n_rounds + level][-1:] if level else tickets[:n_rounds]
+            part, values = cpu_part.to(device), out.new_zeros(len(cpu_part.rows), out.shape[1])
+            for draw, share in enumerate(torch.from_numpy(result.shares.get(ticket)[0]) for ticket in wanted):
+                found = (
+                    share[:, columns]
+                    if features is None
+                    else features(part.x, self.references.start(name, part, draw), share.to(device))
+                )
+                values.index_add_(1, targets, found)
+            out.index_add_(0, cpu_part.rows, values, alpha=1 / n_rounds)
+
+    def output(self, stages: Mapping[str, list[Tensor]], batch: Batch) -> Tensor:
+        """Return what is explained for each case, given what `Track.forward` returned for each branch."""
+        outputs = self.network.read_out({name: each[len(each) // 2 - 1] for name, each in stages.items()}, batch)
+        if outputs.shape[1] == 1:
+            return outputs[:, 0] * float(self.network.spread) * (1 if self.target else -1)
+        others = torch.arange(outputs.shape[1], device=outputs.device) != self.target
+        return outputs[:, self.target] - outputs[:, others].logsumexp(dim=1)
 
     def _add(self, cpu_batch: Batch, result: Attribution) -> None:
-        batch, n_steps = cpu_batch.to(self.network.device), result.n_steps
+        batch, n_rounds = cpu_batch.to(self.network.device), self.references.n_rounds
         selected = self.selected[cpu_batch.cases].float().to(self.network.device)
-        tracks = {
-            name: Track(self.network.encoder(name), part, self.references[name]) for name, part in batch.parts.items()
-        }
+        tracks = {name: Track(self.network.encoder(name), part) for name, part in batch.parts.items()}
+        tickets: dict[str, list[int]] = {name: [] for name in tracks}
+        for draw in range(n_rounds):
+            for name, track in tracks.items():
+                track.begin(self.references.start(name, track.part, draw))
+            result.change[cpu_batch.cases] += self._walk(tracks, batch, selected, result.n_steps).cpu() / n_rounds
+            for name, track in tracks.items():
+                track.finish()
+                tickets[name].append(result.shares.put([track.slope.cpu().numpy()]))
+
+        for name, track in tracks.items():
+            levels = torch.arange(len(result.totals)).clamp(max=len(track.cells))
+            result.totals.index_add_(1, cpu_batch.parts[name].rows, track.totals()[levels], alpha=1 / n_rounds)
+            result.tickets[name].append(
+                tickets[name] + [result.shares.put([track.over_heads(each).numpy()]) for each in track.cells]
+            )
+            for total, values in zip(result.flows[name], track.edges, strict=True):
+                total += track.over_heads(values) / (n_rounds * self.selected.sum())
+
+    def _walk(self, tracks: Mapping[str, Track], batch: Batch, selected: Tensor, n_steps: int) -> Tensor:
+        """Take the tracks along one path, and return each case's change in output."""
         at_reference, here = self._points(tracks, 0, batch, selected)
         output, before = at_reference, here
         for step in range(n_steps + 1):
@@ -113,15 +145,7 @@ class PathIntegral:
             for name, track in tracks.items():
                 track.add(before[name], here[name], after[name], (1 if 0 < step < n_steps else 0.5) / n_steps)
             before, here = here, after
-
-        result.change[cpu_batch.cases] = (output - at_reference).cpu()
-        for name, track in tracks.items():
-            levels = torch.arange(len(result.totals)).clamp(max=len(track.cells))
-            result.totals.index_add_(1, cpu_batch.parts[name].rows, track.totals()[levels])
-            shares = [track.slope.cpu(), *map(track.over_heads, track.cells)]
-            result.tickets[name].append([result.shares.put([share.numpy()]) for share in shares])
-            for total, values in zip(result.flows[name], track.flows(), strict=True):
-                total += values / self.selected.sum()
+        return output - at_reference
 
     @torch.enable_grad()
     def _points(
@@ -129,12 +153,7 @@ class PathIntegral:
     ) -> tuple[Tensor, dict[str, Point]]:
         """Return the cases' outputs at a share of the way, and each branch there."""
         stages = {name: track.forward(share) for name, track in tracks.items()}
-        outputs = self.network.read_out({name: each[len(each) // 2 - 1] for name, each in stages.items()}, batch)
-        if outputs.shape[1] == 1:
-            output = outputs[:, 0] * float(self.network.spread) * (1 if self.target else -1)
-        else:
-            others = torch.arange(outputs.shape[1], device=outputs.device) != self.target
-            output = outputs[:, self.target] - outputs[:, others].logsumexp(dim=1)
+        output = self.output(stages, batch)
         everything = [stage for each in stages.values() for stage in each]
         gradients = [
             iter(torch.autograd.grad(output, everything, weights, retain_graph=True))

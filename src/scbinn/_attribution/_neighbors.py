@@ -22,7 +22,10 @@ def split_by_sender(path: PathIntegral, n_steps: int, places: dict[str, np.ndarr
     """Return (own, neighbours) x cells x columns. `places` has each branch's column for each of its level-1 units."""
     out = torch.zeros(2, len(path.cohort.order), n_columns)
     for cpu_batch in path.batches:
-        fields = {name: _field(part, len(cpu_batch.cases), len(path.network.encoder(name).blocks)) for name, part in cpu_batch.parts.items()}
+        fields = {
+            name: _field(part, len(cpu_batch.cases), len(path.network.encoder(name).blocks))
+            for name, part in cpu_batch.parts.items()
+        }
         colors = _colors(sparse.hstack(list(fields.values()), "csr"))
         for name, sums in _integrate(path, cpu_batch.to(path.network.device), fields, colors, n_steps).items():
             by_column = sums.new_zeros(2, len(colors), n_columns).index_add_(2, torch.from_numpy(places[name]), sums)
@@ -38,7 +41,10 @@ def _integrate(
     device, n_cases, n_rounds = path.network.device, len(colors), path.references.n_rounds
     members = [np.flatnonzero(colors == color) for color in range(colors.max() + 1)]
     routes = {name: [_routes(field, cases, batch.parts[name]) for cases in members] for name, field in fields.items()}
-    sums = {name: torch.zeros(2 * n_cases, path.network.encoder(name).blocks[0].linear.out_features, device=device) for name in fields}
+    sums = {
+        name: torch.zeros(2 * n_cases, path.network.encoder(name).blocks[0].linear.out_features, device=device)
+        for name in fields
+    }
     for draw in range(n_rounds):
         tracks = {name: Track(path.network.encoder(name), part) for name, part in batch.parts.items()}
         for name, track in tracks.items():
@@ -50,17 +56,23 @@ def _integrate(
                 slopes = torch.autograd.grad(output[cases].sum(), firsts, retain_graph=True)
                 for (name, track), slope in zip(tracks.items(), slopes, strict=True):
                     senders, slots = routes[name][color]
-                    sums[name].index_add_(0, slots, slope[senders] * track.direction[senders], alpha=1 / (n_steps * n_rounds))
+                    sums[name].index_add_(
+                        0, slots, slope[senders] * track.direction[senders], alpha=1 / (n_steps * n_rounds)
+                    )
     return {name: tracks[name].over_heads(each).view(2, n_cases, -1) for name, each in sums.items()}
 
 
 def _field(part: Part, n_cases: int, n_hops: int) -> sparse.csr_array:
     """Return (cases x the part's cells): which reach which."""
     n, own = len(part.rows), np.flatnonzero(part.own)
-    field = sparse.csr_array((np.ones(len(own), bool), (own if part.slots is None else part.slots.numpy()[own], own)), (n_cases, n))
+    field = sparse.csr_array(
+        (np.ones(len(own), bool), (own if part.slots is None else part.slots.numpy()[own], own)), (n_cases, n)
+    )
     if part.graph is not None:
         pattern = part.graph.pattern
-        step = sparse.csr_array((np.ones(len(pattern), bool), pattern.columns.numpy(), pattern.row_starts.numpy()), (n, n))
+        step = sparse.csr_array(
+            (np.ones(len(pattern), bool), pattern.columns.numpy(), pattern.row_starts.numpy()), (n, n)
+        )
         for _ in range(n_hops):
             field = field @ step
     return field
@@ -78,8 +90,8 @@ def _colors(field: sparse.csr_array) -> np.ndarray:
     colors = _first_fit(field.indptr, field.indices, field.shape[1])
     if colors.min() < 0:
         raise ValueError(
-            f"neighbors=True takes a pass for each of the cells that share a sender, and here they are over {_MAX_COLORS:,}. "
-            "That is usual for an expression graph. Use a spatial graph, fewer neighbours or fewer levels."
+            f"neighbors=True takes a pass for each of the cells that share a sender: here over {_MAX_COLORS:,}, as is "
+            "usual for an expression graph. Use a spatial graph, fewer neighbours or fewer levels."
         )
     return colors
 

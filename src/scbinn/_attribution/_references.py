@@ -54,7 +54,9 @@ class Start:
 
     def spread(self, by_row: Tensor) -> Tensor:
         """Turn something linear in `rows` into the same for the cells."""
-        return torch.nn.functional.embedding_bag(self.picks, by_row.contiguous(), mode="sum", per_sample_weights=self.signs)
+        return torch.nn.functional.embedding_bag(
+            self.picks, by_row.contiguous(), mode="sum", per_sample_weights=self.signs
+        )
 
     def gather(self, by_cell: Tensor) -> Tensor:
         """Do the transpose of `spread`."""
@@ -78,7 +80,8 @@ def background_pool(
         scaler, block = scalers[modality], np.zeros((chosen.sum(), values.shape[1]), dtype=np.float32)
         block[place[values.cells[chosen[values.cells]]]] = np.vstack(
             [
-                (scaler.transform(x, values.absent).toarray() + scaler.offset(values.absent)) * scaler.was_measured(x)[:, None]
+                (scaler.transform(x, values.absent).toarray() + scaler.offset(values.absent))
+                * scaler.was_measured(x)[:, None]
                 for x in values.among(chosen)
             ]
         )

@@ -67,7 +67,9 @@ class LinearModel:
         loss = self.objective.loss(outputs, self.cases) / self.objective.weights.sum()
         residuals, weights = torch.autograd.grad(loss, outputs)[0].numpy(), self.weights(parameters)
         ridge, lasso, total = penalty * (1 - self.l1), penalty * self.l1, residuals.sum(axis=0)
-        slope = (self._times(self.x.T, residuals.astype(np.float32)) - np.outer(self.means, total) + ridge * weights).ravel()
+        slope = (
+            self._times(self.x.T, residuals.astype(np.float32)) - np.outer(self.means, total) + ridge * weights
+        ).ravel()
         cost = loss.item() + ridge * np.square(weights).sum() / 2 + lasso * parameters[self.shape[1] :].sum()
         return cost, np.concatenate([total, *([lasso + slope, lasso - slope] if self.l1 else [slope])])
 

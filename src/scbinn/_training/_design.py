@@ -44,6 +44,18 @@ class Design:
             branches[name] = Branch(encoder, Hierarchy(prior.terms, [first, *prior.masks[1:]]).pruned())
         return replace(self, branches=branches)
 
+    def sized(self, n_cases: int, n_cells: int) -> Self:
+        """Fill in the settings that depend on how much training data there is for each feature."""
+        branches = {}
+        for name, (encoder, hierarchy) in self.branches.items():
+            p = np.count_nonzero(hierarchy.masks[0].sum(axis=0))
+            # Dropout is a ridge penalty that, unlike a prior, does not fade as data grows. So its rate has to.
+            rate = min(0.5, p / (p + n_cases)) if encoder.gene_dropout is None else encoder.gene_dropout
+            # With few cells, upper levels that learn fast would stake everything on a few pathways.
+            pace = encoder.pace or max(0.2, n_cells / (n_cells + p))
+            branches[name] = Branch(replace(encoder, gene_dropout=rate, pace=pace), hierarchy)
+        return replace(self, branches=branches)
+
     def wired(self, rng: np.random.Generator) -> Self:
         """Give each control its own masks in place of the prior's."""
         return replace(self, branches={name: _wired(name, branch, rng) for name, branch in self.branches.items()})

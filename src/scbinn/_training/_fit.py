@@ -76,7 +76,8 @@ def fit(
     scalers = problem.scalers(training)
     design = problem.design.selecting(problem.top_features(training, scalers, options.n_top_features)).wired(rng)
     with seeded(weight_seed):
-        network = Network(design, max(1, len(outcome.classes)), int((training & outcome.known).sum()))
+        labelled = training & outcome.known
+        network = Network(design.sized(labelled.sum(), len(cohort.cells(labelled))), max(1, len(outcome.classes)))
     for buffer, value in zip((network.centre, network.spread), outcome.centre_and_spread(training), strict=True):
         buffer.fill_(value)
     objectives = [

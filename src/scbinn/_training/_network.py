@@ -3,30 +3,28 @@ from typing import cast
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
-from scbinn.nn import Ensemble, PathwayEncoder
+from scbinn.nn import CellGraph, Ensemble, PathwayEncoder
 
 from ._batch import Batch, Batches, sparse_tensor
 from ._design import Branch, Design
 
 FEW_BATCHES = 4
-_BLOCK_FIELDS = ["conv", "n_heads", "keep_own", "norm", "activation", "dropout", "gene_dropout", "init"]
+_BLOCK_FIELDS = ["conv", "n_heads", "keep_own", "norm", "activation", "dropout", "init"]
 
 
 class Network(Ensemble):
-    """A design's ensemble, which takes batches. Its outputs are stretched by `spread` and moved by `centre`.
-
-    `n_cases` is the size of the training set, which sets the default gene dropout.
-    """
+    """A design's ensemble, which takes batches. Its outputs are stretched by `spread` and moved by `centre`."""
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, design: Design, n_outputs: int, n_cases: int = 1) -> None:
+    def __init__(self, design: Design, n_outputs: int) -> None:
         encoders = {name: branch.encoder for name, branch in design.branches.items()}
         super().__init__(
-            {name: _pathway_encoder(branch, n_cases) for name, branch in design.branches.items()},
+            {name: _pathway_encoder(branch) for name, branch in design.branches.items()},
             n_outputs,
             pool={name: encoder.pool for name, encoder in encoders.items()} if design.pooled else None,
             n_embedding={name: encoder.n_embedding for name, encoder in encoders.items()},
@@ -42,17 +40,6 @@ class Network(Ensemble):
     def device(self) -> torch.device:
         """Where the weights are."""
         return self.centre.device
-
-    def parameter_groups(self, weight_decay: float) -> list[dict]:
-        """Group the weights for an optimiser, by how fast they decay."""
-        extra = {self.encoder(name).blocks[0].linear.weight: each.shrinkage for name, each in self.recipes.items()}
-        return [
-            {
-                "params": [each for each in self.parameters() if extra.get(each, 0) == decay],
-                "weight_decay": weight_decay + decay,
-            }
-            for decay in sorted({0, *extra.values()})
-        ]
 
     def forward(self, batch: Batch) -> Tensor:  # type: ignore[override]
         """Return (cases x outputs), before `spread` and `centre`."""
@@ -102,6 +89,21 @@ class Network(Ensemble):
         return out
 
     @torch.no_grad()
+    def graph_attention(self, batches: Batches, name: str, n_cells: int) -> list[sparse.csr_matrix]:
+        """Return a GAT's weights at each level, averaged over its heads. Row i has those of i's senders and itself."""
+        self.eval()
+        levels = [sparse.csr_matrix((n_cells, n_cells), dtype=np.float32) for _ in self.encoder(name).blocks]
+        for part in (each.to(self.device) for each in batches.parts(name)):
+            h, pattern = part.x, cast("CellGraph", part.graph).pattern
+            kept = part.own[pattern.rows]
+            edges = tuple(part.rows[side[kept]].cpu().numpy() for side in (pattern.rows, pattern.columns))
+            for level, block in enumerate(self.encoder(name).blocks):
+                weights = block.propagation.weights(z := block.linear(h), part.graph).mean(dim=1)
+                levels[level] += sparse.csr_matrix((weights[kept].cpu().numpy(), edges), (n_cells, n_cells))
+                h = block.activate(z, part.graph)
+        return levels
+
+    @torch.no_grad()
     def calibrate(self, batches: Batches) -> None:
         """Switch to evaluation, with each BatchNorm holding these cells' statistics under the present weights."""
         self.eval()
@@ -131,12 +133,9 @@ class Network(Ensemble):
             block.norm.running_var.copy_((weights * (variances + (means - mean) ** 2)).sum(dim=0))
 
 
-def _pathway_encoder(branch: Branch, n_cases: int) -> PathwayEncoder:
+def _pathway_encoder(branch: Branch) -> PathwayEncoder:
     options = {name: getattr(branch.encoder, name) for name in _BLOCK_FIELDS}
-    if options["gene_dropout"] is None:
-        # Dropout is a ridge penalty that, unlike a prior, does not fade as data grows. So its rate has to.
-        n_features = np.count_nonzero(branch.hierarchy.masks[0].sum(axis=0))
-        options["gene_dropout"] = min(0.5, n_features / (n_features + n_cases))
+    options["gene_dropout"] = branch.encoder.gene_dropout or 0
     return PathwayEncoder([sparse_tensor(mask) for mask in branch.hierarchy.masks], **options)
 
 

@@ -13,6 +13,7 @@ from tqdm import auto, tqdm
 from ._batch import Batch, Batches
 from ._network import FEW_BATCHES, Network
 from ._objective import Objective
+from ._optimizer import optimizer_for
 from ._options import FitOptions
 from ._seed import seeded
 from ._shelf import ScratchFile
@@ -55,7 +56,7 @@ class TrainingPlan(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """Hand Lightning the optimiser."""
-        return torch.optim.AdamW(self.network.parameter_groups(self.options.weight_decay), self.options.lr, fused=True)
+        return optimizer_for(self.network, self.options.lr, self.options.weight_decay)
 
     def train_dataloader(self) -> "_Epochs":
         """Hand Lightning this process's share of the batches."""

@@ -21,10 +21,10 @@ class ClassMeans(NamedTuple):
     means: np.ndarray
     sizes: np.ndarray
 
-    def of_others(self, target: int) -> np.ndarray:
-        """Average the classes but one. If the branch has met no other, there is only that one to go by."""
-        weights = np.where(np.arange(len(self.sizes)) == target, 0, self.sizes)
-        return np.average(self.means, axis=0, weights=weights) if weights.any() else self.means[target]
+    def of(self, classes: np.ndarray) -> np.ndarray:
+        """Average the marked classes, as one row. If the branch has met none of them, it goes by those it has met."""
+        weights = self.sizes * classes if (self.sizes * classes).any() else self.sizes + 1e-30
+        return np.average(self.means, axis=0, weights=weights, keepdims=True)
 
 
 def class_means(batches: Batches, name: str, cohort: Cohort, classes: np.ndarray, n_classes: int) -> ClassMeans:

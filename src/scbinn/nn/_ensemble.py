@@ -129,6 +129,10 @@ class Ensemble(nn.Module):
 class _BentHead(nn.Linear):
     def __init__(self, n_features: int, n_outputs: int) -> None:
         super().__init__(n_features, n_outputs)
+        # All features start equally loud, or chance would decide which pathways learn first.
+        self.weight.data.sign_().div_(n_features**0.5)
+        if n_outputs == 2:
+            self.weight.data[0] = -self.weight.data[1]
         self.bend = nn.Sequential(nn.Linear(n_features, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, n_outputs))
 
     def forward(self, h: Tensor) -> Tensor:

@@ -49,10 +49,13 @@ class GATPropagation(nn.Module):
 
     def forward(self, h: Tensor, graph: CellGraph) -> Tensor:
         """Map (cells x heads * units) to the same shape, with each head's units side by side."""
-        heads = h.unflatten(1, self.sender.shape)
-        weights = _ops.attention((heads * self.receiver).sum(-1), (heads * self.sender).sum(-1), graph.pattern)
-        pairs = zip(heads.unbind(1), weights.unbind(1), strict=True)
+        pairs = zip(h.unflatten(1, self.sender.shape).unbind(1), self.weights(h, graph).unbind(1), strict=True)
         return torch.cat([_ops.aggregate(head, graph.pattern, weight) for head, weight in pairs], dim=1)
+
+    def weights(self, h: Tensor, graph: CellGraph) -> Tensor:
+        """Return (edges x heads), in the order of `graph.pattern`, loops included."""
+        heads = h.unflatten(1, self.sender.shape)
+        return _ops.attention((heads * self.receiver).sum(-1), (heads * self.sender).sum(-1), graph.pattern)
 
 
 class MessagePropagation(nn.Module):

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from scbinn import _slots
 from scbinn._data import Data, complete_column, keys, obs_column
-from scbinn._graphs import _SECTION_COLUMN
+from scbinn._graphs import SECTION_COLUMN
 from scbinn._messages import check_choice
 
 _MAX_MIXED = 0.1
@@ -48,7 +48,7 @@ def _check_one_section(data: Data, xy: np.ndarray, located: np.ndarray) -> None:
     setup = data.uns.get(_slots.SETUP, {})
     declared = [setup.get("group_key"), setup.get("sample_key")]
     for column in keys(data, "obs"):
-        if column in declared or _SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
+        if column in declared or SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
             codes, names = pd.factorize(obs_column(data, column, "column"))
             mixed = (codes[located[nearest]] != codes[probes, None]).any(axis=1)
             # In bulk-like tables, "sample" names each row.

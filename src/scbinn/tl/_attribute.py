@@ -1,27 +1,27 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
 
 from scbinn import _slots
-from scbinn._attribution import Attribution, PathIntegral
-from scbinn._data import Data, check_writable, has_column
-from scbinn._labels import Label, class_index, encode, numbers
+from scbinn._attribution import PathIntegral, References
+from scbinn._data import Data, check_writable
+from scbinn._labels import Label
 from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._training import available_bytes, class_means, too_large
+from scbinn._training import class_means
 from scbinn.model._binn import BINN, check_model
 from scbinn.model._inputs import Inputs
 from scbinn.nn._kernels import kernel_threads
 
+from ._attribution_frames import cell_frame, check_size, choose_columns, sender_frames
 from ._attribution_tables import node_tables, summaries
+from ._contrast import SIDES, cases_of, drawn_references, mean_references, reference_classes, target_index
 
-_REST = "other"
-_SIDES = ["low", "high"]
 _SCORES_PER_LEVEL = 10**8
+_MAX_SENDER_STEPS = 16
 PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
@@ -30,19 +30,23 @@ def attribute(
     model: BINN,
     *,
     target: Label | None = None,
-    method: Literal["integrated_gradients"] = "integrated_gradients",
+    method: Literal["integrated_gradients", "shap"] = "integrated_gradients",
+    reference: Label | Sequence[Label] | None = None,
+    background: Data | None = None,
+    n_draws: int = 8,
+    neighbors: bool = False,
     features: int | Sequence[str] | None = None,
     n_units: int | None = None,
     n_steps: int | None = None,
     fill_missing: bool = False,
     check_scale: bool = True,
     batch_size: int | None = None,
+    rng: int | np.random.Generator | None = 0,
     key_added: str = _slots.RESULTS,
 ) -> None:
     """Find what each feature, pathway and edge adds to the log-odds of one class, to a value, or to a risk.
 
-    The reference is each branch's mean training cell of the other classes. A positive score means towards the target,
-    whether the genes are up or down.
+    A positive score means towards the target, whether the genes are up or down.
 
     Parameters
     ----------
@@ -54,7 +58,16 @@ def attribute(
         The class to explain. Of two classes, by default the second in sorted order. A value or a risk has the classes
         "high" (the default) and "low", on either side of its training mean.
     method
-        Integrated gradients.
+        Integrated gradients start from each branch's mean training cell of the reference. "shap" (expected gradients)
+        starts from single cells of it, and averages.
+    reference
+        The class or classes to compare with. By default all but the target.
+    background, n_draws, rng
+        For "shap": the data that those cells are from, by default the model's own; how many of them each cell is
+        compared with; and the seed of that choice.
+    neighbors
+        Whether to also split each cell's own output into what its features and its neighbours' add, by level-1 unit.
+        This costs about as much as 50 attributions.
     features
         Which features get a column of per-cell scores: their names, or that many of the strongest. By default
         1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
@@ -70,158 +83,119 @@ def attribute(
     Nothing. Writes per-cell scores to `obsm[key + "_level0"]` (features) and up, and the summaries behind
     `get.attributions` and `get.flows` to `uns[key + "_attribution"]`. The summaries explain the cells or samples
     labelled as the target or, if there are none, those predicted as it.
+
+    `neighbors` adds `obsm[key + "_own"]` and `obsm[key + "_neighbors"]`. A GAT's attention goes to
+    `obsp[key + "_attention1"]` and up, with the branch's name appended if there are several.
     """
     check_writable(data)
     _slots.check_key(key_added)
     check_model(model)
-    check_choice("method", method, ["integrated_gradients"])
+    check_choice("method", method, ["integrated_gradients", "shap"])
+    check_count("n_draws", n_draws)
     if n_steps is not None:
         check_count("n_steps", n_steps)
-    fitted, classes = model._fitted(), model.classes or _SIDES
+    design, classes = model._fitted().design, model.classes or SIDES
+    if neighbors and (design.pooled or not any(branch.encoder.conv for branch in design.branches.values())):
+        raise ValueError("neighbors=True needs a model that passes messages, and predicts for cells and not samples.")
+    if method == "shap" and background is None and model.adata is None:
+        raise ValueError("SHAP compares with training cells, which a saved model lacks. Pass them as background=.")
     index = target_index(model.classes, target)
-    quantity = "log-odds" if model.classes else "log hazard" if model.task == "survival" else model._state.columns[0]
-    label = str(classes[index]) if model.classes else f"{classes[index]} {model._state.columns[0]}"
-    if not isinstance(classes[index], str):
-        label = f"{model._state.setup.labels_key} = {label}"
-    nodes = node_tables(model._state.features, fitted.design)
+    others, nodes = reference_classes(classes, index, reference), node_tables(model._state.features, design)
     levels = [pd.concat(each).drop_duplicates("id") for each in zip(*nodes.values(), strict=True)]
     affordable = max(10, _SCORES_PER_LEVEL // data.n_obs)
     features = min(affordable, 1000) if features is None else features
     n_units = min(affordable, _slots.MAX_COLUMNS - 1) if n_units is None else n_units
-    _check_size(features, n_units, levels, data.n_obs)
+    check_size(features, n_units, levels, data.n_obs)
 
     with kernel_threads():
-        checks = {"fill_missing": fill_missing, "check_scale": check_scale}
-        inputs = model._inputs(data, **checks, batch_size=batch_size, copies=PASSES_HELD)
-        # A feature that was not measured sits at its training mean all along the path, and so gets no credit.
-        absent = np.concatenate([values.absent for values in inputs.cohort.values.values()])
-        references = {name: np.where(absent, 0, means.of_others(index)) for name, means in fitted.class_means.items()}
-        selected, kind = _target_cases(model, inputs, index)
+        checks = {"fill_missing": fill_missing, "check_scale": check_scale, "batch_size": batch_size}
+        inputs = model._inputs(data, **checks, copies=PASSES_HELD)
+        if method == "shap":
+            pool = inputs if model._data(background) is data else model._inputs(background, **checks)
+            references = drawn_references(model, inputs, pool, others, n_draws, np.random.default_rng(rng))
+        else:
+            references = mean_references(model, inputs, others)
+        selected, kind = cases_of(model, inputs, np.arange(len(classes)) == index)
+        selected, kind = (selected, kind) if selected.any() else (inputs.cohort.covered, "non-target")
         path = PathIntegral(model.module, inputs.cohort, inputs.batches, references, index, selected)
         result = path.integrate(n_steps)
+    params = _wording(model, classes, index, others, method) | {
+        "cases": f"{kind} {inputs.cases.noun}",
+        "n_cases": int(selected.sum()),
+        "n_obs": data.n_obs,
+        "change": float(result.change[selected].mean()),
+        "n_steps": result.n_steps,
+        "error": result.error,
+    }
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
-        scores, flows = summaries(nodes, fitted.design, result.flows, label)
+        scores, flows = summaries(nodes, design, result.flows, params["target"])
         scores = scores.merge(_shifts(inputs, nodes, references, selected), how="left")
-        chosen = [_columns(table, scores, n_units if level else features) for level, table in enumerate(levels)]
-        frames = [_frame(data, path, result, nodes, table, ids) for table, ids in zip(levels, chosen, strict=True)]
+        chosen = [choose_columns(table, scores, n_units if level else features) for level, table in enumerate(levels)]
+        frames = {}
+        if neighbors:
+            steps = n_steps or min(result.n_steps, _MAX_SENDER_STEPS)
+            frames["own"], frames["neighbors"] = sender_frames(data, path, steps, nodes, levels[1], chosen[1])
+        for level, (table, columns) in enumerate(zip(levels, chosen, strict=True)):
+            frames[f"level{level}"] = cell_frame(data, path, result, nodes, table, columns)
+        graphs = _graph_attention(model, inputs)
     if result.error > 0.01:
         warnings.warn(
-            f"With {result.n_steps} steps, attributions miss the change in {quantity} by {result.error:.1%}. "
+            f"With {result.n_steps} steps, attributions miss the change in {params['quantity']} by {result.error:.1%}. "
             "Raise n_steps.",
             stacklevel=2,
         )
 
-    for stale in [key for key in data.obsm if re.fullmatch(rf"{re.escape(key_added)}_level\d+", key)]:
-        del data.obsm[stale]
-    for level in range(len(frames)):
-        data.obsm[f"{key_added}_level{level}"] = frames.pop(0)
-    data.uns[f"{key_added}_attribution"] = {
-        "scores": scores,
-        "flows": flows,
-        "params": {
-            "target": label,
-            "quantity": quantity,
-            "method": method,
-            "reference": "mean training cell of the other classes",
-            "cases": f"{kind} {inputs.cases.noun}",
-            "n_cases": int(selected.sum()),
-            "n_obs": data.n_obs,
-            "change": float(result.change[selected].mean()),
-            "n_steps": result.n_steps,
-            "error": result.error,
-        }
-        | ({"sample_key": inputs.cases.sample_key} if inputs.cases.sample_key else {}),
-    }
+    ours = re.compile(rf"{re.escape(key_added)}_(level\d+|own|neighbors|attention\d+.*)")
+    for slot, written in [("obsm", frames), ("obsp", graphs)]:
+        for stale in list(filter(ours.fullmatch, getattr(data, slot))):
+            del getattr(data, slot)[stale]
+        for name in list(written):
+            getattr(data, slot)[f"{key_added}_{name}"] = written.pop(name)
+    data.uns[f"{key_added}_attribution"] = {"scores": scores, "flows": flows, "params": params}
     logger.info(
-        f"Explained {label!r} in {int(selected.sum()):,} {kind} {inputs.cases.noun}. They lie "
-        f"{result.change[selected].mean():+.3g} in {quantity} towards it from the reference, and attributions add up "
-        f"to that within {result.error:.2%}."
+        f"Explained {params['target']!r} in {params['n_cases']:,} {params['cases']}. They lie "
+        f"{params['change']:+.3g} in {params['quantity']} towards it from the reference, and attributions add up to "
+        f"that within {result.error:.2%}."
     )
 
 
-def target_index(classes: list[Label], target: Label | None) -> int:
-    """Find the class to explain. A value or a risk, which has no `classes`, has the sides "low" and "high"."""
-    if target is None and len(classes) > 2:
-        raise ValueError(f"Say which class to explain with target=. The classes: {examples(classes, 30)}.")
-    return 1 if target is None else class_index(target, classes or _SIDES, "target")
+def _wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, method: str) -> dict[str, Any]:
+    """Say what is explained, and against what."""
+    setup, output, label = model._state.setup, model._state.columns[0], classes[index]
+    target = (
+        f"{label} {output}"
+        if not model.classes
+        else label
+        if isinstance(label, str)
+        else f"{setup.labels_key} = {label}"
+    )
+    start = "training cells" if method == "shap" else "the mean training cell"
+    return {
+        "target": target,
+        "quantity": "log-odds" if model.classes else "log hazard" if model.task == "survival" else output,
+        "method": method,
+        "reference": f"{start} of {examples(np.array(classes, dtype=object)[others], len(classes))}",
+    } | ({"sample_key": setup.sample_key} if setup.sample_key else {})
 
 
-def _target_cases(model: BINN, inputs: Inputs, index: int) -> tuple[np.ndarray, str]:
-    cases, covered, key = inputs.cases, inputs.cohort.covered, model._state.setup.labels_key
-    threshold = float(model.module.centre) if model.task == "regression" else 0.0
-
-    def on_side(values: np.ndarray) -> np.ndarray:
-        return values > threshold if index else values <= threshold
-
-    if model.task != "survival" and has_column(cases.data, key):
-        labels = cases.column(key, "labels_key")
-        labelled = encode(labels, model.classes) == index if model.classes else on_side(numbers(labels, "labels_key"))
-        if (labelled & covered).any():
-            return labelled & covered, "labelled"
-    outputs = model.module.predict(inputs.batches, len(covered)).numpy()
-    predicted = covered & (outputs.argmax(axis=1) == index if model.classes else on_side(outputs[:, 0]))
-    return (predicted, "predicted") if predicted.any() else (covered, "non-target")
+def _graph_attention(model: BINN, inputs: Inputs) -> dict[str, Any]:
+    branches, found = model._fitted().design.branches, {}
+    for (name, branch), label in zip(branches.items(), _slots.column_names(branches), strict=True):
+        if branch.encoder.conv == "gat":
+            levels = model.module.graph_attention(inputs.batches, name, len(inputs.cohort.order))
+            suffix = f"_{label}" if len(branches) > 1 else ""
+            found |= {f"attention{level}{suffix}": each for level, each in enumerate(levels, start=1)}
+    return found
 
 
 def _shifts(
-    inputs: Inputs, nodes: Mapping[str, list[pd.DataFrame]], references: Mapping[str, np.ndarray], selected: np.ndarray
+    inputs: Inputs, nodes: Mapping[str, list[pd.DataFrame]], references: References, selected: np.ndarray
 ) -> pd.DataFrame:
     """Tell how many standard deviations each feature lies above the reference in the selected cases."""
     tables = []
-    for name, reference in references.items():
+    for name, reference in references.rows.items():
         found = class_means(inputs.batches, name, inputs.cohort, np.where(selected, 0, np.nan), 1)
-        shift = found.means[0] - reference if found.sizes[0] else np.nan
+        shift = found.means[0] - reference.mean(axis=0) if found.sizes[0] else np.nan
         tables.append(nodes[name][0][["branch", "level", "id"]].assign(shift=shift))
     return pd.concat(tables)
-
-
-def _check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.DataFrame], n_cells: int) -> None:
-    n_features = features if isinstance(features, int | np.integer) else len(_named(features, nodes[0]))
-    check_count("features", n_features)
-    check_count("n_units", n_units)
-    widths = [min(int(n_units if level else n_features), len(table)) for level, table in enumerate(nodes)]
-    if max(widths) >= _slots.MAX_COLUMNS:
-        raise ValueError(
-            f"features= or n_units= asks for {max(widths):,} columns, and an h5ad file holds "
-            f"{_slots.MAX_COLUMNS - 1:,} in one frame. Ask for fewer."
-        )
-    if (size := 4 * n_cells * sum(widths)) > available_bytes():
-        room = max(1, available_bytes() // (8 * n_cells * len(widths)))
-        remedy = f"features={room}, n_units={room} would fit."
-        raise too_large(f"Keeping {sum(widths):,} scores for each of {n_cells:,} cells", size, remedy)
-
-
-def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    bare = genes["name"].str.replace(r" \([^()]*\)$", "", regex=True)  # without the modality
-    if unknown := sorted(set(names).difference(genes["id"], genes["name"], bare), key=str):
-        raise ValueError(f"features names {examples(unknown)}, which the model lacks. It has {examples(genes['id'])}.")
-    return np.flatnonzero(genes["id"].isin(names) | genes["name"].isin(names) | bare.isin(names))
-
-
-def _columns(nodes: pd.DataFrame, scores: pd.DataFrame, wanted: int | Sequence[str]) -> np.ndarray:
-    """Choose among a level's nodes by name, or by their score over all branches."""
-    if not isinstance(wanted, int | np.integer):
-        return _named(wanted, nodes)
-    totals = scores[scores["level"] == nodes["level"].iloc[0]].groupby("id")["score"].sum()
-    return np.sort(np.argsort(-totals.reindex(nodes["id"], fill_value=0).abs().to_numpy(), kind="stable")[:wanted])
-
-
-def _frame(
-    data: Data,
-    path: PathIntegral,
-    result: Attribution,
-    branches: Mapping[str, list[pd.DataFrame]],
-    nodes: pd.DataFrame,
-    columns: np.ndarray,
-) -> pd.DataFrame:
-    """Sum a level's per-cell scores over the branches. Nodes without a column of their own are summed in a last one."""
-    level, ids = nodes["level"].iloc[0], pd.Index(nodes["id"])[columns]
-    names = _slots.column_names([*nodes["id"], _REST])[[*columns, -1] if len(columns) < len(nodes) else columns]
-    values = torch.zeros(data.n_obs, len(names))
-    for name, tables in branches.items():
-        path.add_cells(result, name, level, ids.get_indexer(tables[level]["id"]), values)
-    if len(names) > len(ids):
-        values[:, -1] = result.totals[level] - values.sum(dim=1)
-    return pd.DataFrame(values.numpy(), index=data.obs_names, columns=names, copy=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from scbinn._attribution import PathIntegral
+from scbinn._attribution import PathIntegral, References
 from scbinn._data import Data
 from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._permutations import error_control, relabellings
@@ -22,8 +22,9 @@ from scbinn.model._inputs import read_problem
 from scbinn.model._state import State
 from scbinn.nn._kernels import kernel_threads
 
-from ._attribute import PASSES_HELD, target_index
+from ._attribute import PASSES_HELD
 from ._attribution_tables import node_tables, summaries
+from ._contrast import target_index
 from ._study import split_by
 
 _N_STEPS = 32
@@ -158,7 +159,12 @@ class _Ranking:
                 sides = fitted.network.predict(batches, len(sides))[:, 0].numpy()
             if not outcome.classes:
                 sides = np.where(np.isnan(sides), np.nan, sides > np.nanmean(sides))
-            references = {name: means.of_others(self.target) for name, means in fitted.class_means.items()}
+            references = References(
+                {
+                    name: means.of(np.arange(len(means.sizes)) != self.target)
+                    for name, means in fitted.class_means.items()
+                }
+            )
             path = PathIntegral(fitted.network, cohort, batches, references, self.target, sides == self.target)
             found = path.integrate(_N_STEPS).flows
         nodes, flows = summaries(node_tables(self.features, fitted.design), fitted.design, found, "")
