@@ -84,7 +84,7 @@ def whole_job(path: Path, encoder: sb.Encoder, graph: str, *, from_disk: bool) -
     times = {"graph": seconds(lambda: add_graph(adata, graph))}
     start = time.perf_counter()
     sb.model.BINN.setup_anndata(adata, labels_key="label", graph_key="graph", group_key="group")
-    model = sb.tl.train(adata, encoder, max_epochs=3, progress_bar=False)
+    model = sb.tl.train(adata, encoder, max_epochs=3, validation_size=0.2, progress_bar=False)
     times["train"] = time.perf_counter() - start
     times["predict"] = seconds(lambda: sb.tl.predict(adata, model))
     return times | {"total": sum(times.values()), "peak": peak_gb()}

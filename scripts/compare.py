@@ -79,6 +79,8 @@ def paper() -> Results:
             "GCN, shuffled": {"conv": "gcn", "mask": "shuffled"},
             "GCN, dense": {"conv": "gcn", "mask": "dense"},
         } | ({"GCN, moments": {"conv": "gcn", "pool": "moments"}} if "sample_key" in setup else {})
+        if name == "pancreas":  # Five dense levels of GO have 9 million weights, for 166 patients.
+            del recipes["GCN, dense"]
         models = {model: {key: sb.Encoder.paper(key, **fields) for key in keys} for model, fields in recipes.items()}
         run = partial(
             cross_validate, data, n_repeats=1, early_stopping=True, max_epochs=150, logit_penalty=0, **options

@@ -159,9 +159,14 @@ def read_attribution(data: Data, key: str) -> dict[str, Any]:
     if f"{key}_attribution" not in data.uns:
         raise KeyError(f"The data has no attributions under key={key!r}. Run sb.tl.attribute(data, model) first.")
     stored = read_record(data, f"{key}_attribution")
-    if stored["params"]["n_obs"] != data.n_obs:
+    if stored["params"]["cells_mark"] != cells_mark(data):
         raise ValueError(
-            f"The attributions summarise data with {stored['params']['n_obs']:,} cells, and this has {data.n_obs:,}. "
-            "Run sb.tl.attribute(data, model) on these cells."
+            f"The attributions summarise other data, with {stored['params']['n_obs']:,} cells, and this has "
+            f"{data.n_obs:,}. Run sb.tl.attribute(data, model) on these cells."
         )
     return stored
+
+
+def cells_mark(data: Data) -> str:
+    """Hash the cells' names, in any order."""
+    return f"{pd.util.hash_array(data.obs_names.to_numpy(dtype=object), categorize=False).sum():x}"

@@ -239,6 +239,19 @@ def test_summaries_of_other_cells_are_not_passed_off_as_a_subsets(adata, model):
     pd.testing.assert_frame_equal(sb.get.attributions(adata[::-1]), sb.get.attributions(adata))
     with pytest.raises(ValueError, match="160 cells, and this has 40"):
         sb.get.attributions(adata[:40])
+    adata.obs_names = "new " + adata.obs_names
+    with pytest.raises(ValueError, match="other data"):
+        sb.get.attributions(adata)
+
+
+@pytest.mark.parametrize(("target", "mark"), [("tumor", "↑"), ("normal", "↓")])
+def test_a_gene_that_scores_towards_the_target_is_shown_as_up_or_down(adata, model, target, mark):
+    sb.tl.attribute(adata, model, target=target)
+    best = sb.get.attributions(adata, level=0).iloc[0]
+    assert best.name in SETS["ifn"]
+    assert 1 < best["shift"] * (1 if target == "tumor" else -1) < 2.5
+    assert sb.pl.attribution(adata, level=0).get_yticklabels()[0].get_text() == f"{best.name} {mark}"
+    assert any(text.get_text().startswith(f"{best.name} {mark}") for text in sb.pl.sankey(adata).texts)
 
 
 def test_too_few_steps_warn(adata, model):

@@ -25,12 +25,15 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     -------
     A frame by term id, best first: `name`, `score` (the mean signed contribution in the target's cells or samples) and
     `n_features` (how many measured features reach the unit). A MuData's features are "modality:name", and have a
-    `modality`. Each level's scores add up to the mean change in output from the reference.
+    `modality`. A feature's `shift` is how many standard deviations it lies above the reference in those cells. Each
+    level's scores add up to the mean change in output from the reference.
     """
     scores = summed(*read_branches(data, key, branch))[0]
     check_choice("level", level, range(scores["level"].max() + 1))
     ranked = scores[scores["level"] == level].sort_values("score", ascending=False, kind="stable")
-    return ranked.set_index("id")[["name", "score", "n_features", *["modality"] * any(ranked["modality"])]]
+    return ranked.set_index("id")[
+        ["name", "score", "n_features", *["modality"] * any(ranked["modality"]), *["shift"] * (level == 0)]
+    ]
 
 
 def attributions_by_modality(
@@ -74,6 +77,7 @@ def read_branches(data: Data, key: str, branch: str | None) -> tuple[pd.DataFram
 def summed(nodes: pd.DataFrame, edges: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Sum nodes and edges over the branches."""
     merge = {"name": "first", "modality": "first", "annotated": "first", "n_features": "max", "score": "sum"}
+    merge |= {"shift": "mean"}
     return (
         nodes.groupby(["level", "id"], as_index=False, sort=False).agg(merge),
         edges.groupby(["level", "source", "target"], as_index=False, sort=False)["flow"].sum(),

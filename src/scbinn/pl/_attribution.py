@@ -7,7 +7,7 @@ from scbinn._data import Data
 from scbinn._messages import check_count
 
 from ._labels import name_rows
-from ._style import AGAINST, NEUTRAL, TOWARDS, contribution, wrapped
+from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, wrapped
 
 
 def attribution(
@@ -39,10 +39,14 @@ def attribution(
     unannotated = table.index.str.startswith("unannotated:") & (level > 0)
     colors = np.where(unannotated, NEUTRAL, np.where(table["score"] > 0, TOWARDS, AGAINST))
     ax.barh(range(len(table)), table["score"], color=colors)
-    name_rows(ax, table["name"], [f" [{n}]" if level else "" for n in table["n_features"]])
-    ax.set_ylabel(f"Level {level} [measured features]" if level else "Feature")
+    name_rows(
+        ax, table["name"], [f" [{n}]" for n in table["n_features"]] if level else list(map(arrow, table["shift"]))
+    )
+    ax.set_ylabel(
+        f"Level {level} [measured features]" if level else "Feature (↑ higher, ↓ lower than in the reference)"
+    )
     ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_xlabel(contribution(params, "\n"))
+    ax.set_xlabel(contribution(params, "\n", branch))
     ax.set_title(wrapped(params["target"], 30, 2))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(visible=False)

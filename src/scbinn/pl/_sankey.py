@@ -14,7 +14,7 @@ from scbinn._data import Data
 from ._canvas import TextShrinker
 from ._labels import fitted, length
 from ._sankey_layout import GATHERED, OUTCOME, node_scores, node_table, place
-from ._style import AGAINST, NEUTRAL, TOWARDS, contribution, literal
+from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, literal
 
 _FONT_SIZE, _MIN_FONT_SIZE = 9.0, 1.0
 _MAX_LINES = 3
@@ -35,8 +35,9 @@ def sankey(
     """Draw how evidence flows from features through pathways to the outcome.
 
     Widths are the sizes of the flows in `get.flows` with the same arguments, and colour is their sign. Each name is
-    followed by its score. A term that is only passed on from level to level is one node, where it first appears. A flow
-    that passes no named node is narrowed and hatched if it would dwarf the others.
+    followed by its score, and a feature's arrow says whether it is higher or lower than in the reference. The features
+    are those that carry the named pathways. A term that is only passed on from level to level is one node, where it
+    first appears. A flow that passes no named node is narrowed and hatched if it would dwarf the others.
 
     Parameters
     ----------
@@ -57,6 +58,9 @@ def sankey(
     params = {each: _slots.read_attribution(data, each)["params"] for each in keys}
     last = flows["level"].max() + 1
     flows.loc[flows["level"] == last - 1, "target"] = OUTCOME
+    if len(keys) == 1:
+        shifts = get.attributions(data, level=0, branch=branch, key=keys[0])["shift"]
+        flows["source_name"] += flows["source"].map(shifts).where(flows["level"] == 0).map(arrow)
     nodes = node_table(flows)
     scores = pd.DataFrame({each: node_scores(flows[flows["key"] == each], nodes) for each in keys})
     if ax is None:
@@ -93,7 +97,7 @@ def sankey(
             ax.axhline(top - _GAP * font / 2, color=NEUTRAL, linewidth=0.5)
         own = nodes.assign(middle=top + nodes["middle"], size=sizes[each], score=scores[each], label=labels[each])
         _nodes(ax, own, x, font)
-        caption = literal(f"{each}: " if len(keys) > 1 else "") + contribution(params[each], " ")
+        caption = literal(f"{each}: " if len(keys) > 1 else "") + contribution(params[each], " ", branch)
         caption_size = max(_MIN_FONT_SIZE, min(font, width / length(caption)))
         ax.text(width / 2, top + panel + font, caption, fontsize=caption_size, ha="center", va="center")
     for left, title in zip(x, ["Features", *(f"Level {level}" for level in range(1, last)), "Outcome"], strict=True):

@@ -29,9 +29,17 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def contribution(params: dict, separator: str) -> str:
+def contribution(params: dict, separator: str, branch: str | None = None) -> str:
     """Say what an attribution's scores are."""
-    return literal(f"Mean contribution to {params['quantity']}{separator}in {params['n_cases']:,} {params['cases']}")
+    source = "" if branch is None else f" of branch {branch}"
+    return literal(
+        f"Mean contribution{source} to {params['quantity']}{separator}in {params['n_cases']:,} {params['cases']}"
+    )
+
+
+def arrow(shift: float) -> str:
+    """Mark a feature as higher or lower in the target. Either can score towards it."""
+    return " ↑" if shift > 0 else " ↓" if shift < 0 else ""
 
 
 def wrapped(text: str, width: int, max_lines: int) -> str:

@@ -123,6 +123,7 @@ def attribute(
         "cases": f"{kind} {inputs.cases.noun}",
         "n_cases": int(selected.sum()),
         "n_obs": data.n_obs,
+        "cells_mark": _slots.cells_mark(data),
         "change": float(result.change[selected].mean()),
         "n_steps": result.n_steps,
         "error": result.error,
