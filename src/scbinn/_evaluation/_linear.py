@@ -84,13 +84,9 @@ def tuned_linear(
     inner: list[tuple[LinearModel, Objective]] = []
     for fold in range(folds.max() + 1):
         held_out, rest = training & (folds == fold), training & (folds != fold)
-        if len(np.unique(strata[rest & (strata >= 0)])) >= min(2, strata.max() + 1):
-            model = (
-                LinearModel(x, outcome, rest, class_weight, l1)
-                if np.nansum(outcome.values[rest]) or outcome.times is None
-                else None
-            )
-            if model and (check := objective(outcome, held_out, rest, model.class_weights)).weights.any():
+        if outcome.is_learnable(rest):
+            model = LinearModel(x, outcome, rest, class_weight, l1)
+            if (check := objective(outcome, held_out, rest, model.class_weights)).weights.any():
                 inner.append((model, check))
 
     losses: list[float] = []

@@ -99,6 +99,11 @@ class Outcome:
         """Whether each case has a label."""
         return ~np.isnan(self.values)
 
+    def is_learnable(self, among: np.ndarray) -> bool:
+        """Tell whether some cases' labels differ or, for survival, hold an event."""
+        values = self.values[among & self.known]
+        return bool(values.any() if self.task == "survival" else len(np.unique(values)) > 1)
+
     def centre_and_spread(self, among: np.ndarray) -> tuple[float, float]:
         """Return what standardises some cases' values. Classes and risks stay as they are."""
         if self.task != "regression":

@@ -58,17 +58,13 @@ def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: n
     for repeat in folds:
         repeat[order] = assign_folds(strata, groups, n_folds, rng)
         for fold in range(n_folds):
-            rest = outcome.values[outcome.known & (repeat != fold)]
-            if not rest.any() if outcome.task == "survival" else not np.ptp(rest):
+            if not outcome.is_learnable(repeat != fold):
                 raise ValueError(
                     f"Without one of the folds, the labels are all the same: too few groups of {unit} have the other "
                     "class, or an event. That label cannot be told from the group."
                 )
-    if outcome.classes and (
-        n_plain := sum(
-            not np.ptp(outcome.values[outcome.known & (each == fold)]) for each in folds for fold in range(n_folds)
-        )
-    ):
+    n_plain = sum(not outcome.is_learnable(each == fold) for each in folds for fold in range(n_folds))
+    if outcome.classes and n_plain:
         logger.warning(
             f"{n_plain} of {n_folds * n_repeats} folds hold one class only, and have no AUROC, F1 or precision. Use no "
             f"more folds than the smaller class has groups of {unit}."
