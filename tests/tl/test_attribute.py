@@ -138,7 +138,7 @@ def test_shap_agrees_with_captum_on_a_graph_and_in_any_batches(encoder):
     assert adata.uns["binn_attribution"]["params"]["reference"] == "training cells of 'far'"
     x = torch.tensor(StandardScaler().fit_transform(adata[:, model.get_var_names()].X)).float()
     torch.manual_seed(0), np.random.seed(0)  # noqa: NPY002
-    far = x[(adata.obs["zone"] == "far").to_numpy()]
+    far = x[(adata.obs["zone"] == "far").tolist()]
     network = WholeGraph(
         model, adata, encoder, (adata.obs["zone"] == "core").to_numpy() / (adata.obs["zone"] == "core").sum()
     )

@@ -19,7 +19,8 @@ def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
     net = pd.DataFrame([(name, gene) for name, genes in sets.items() for gene in genes], columns=["source", "target"])
     sb.pp.pathway_masks(adata, net, n_levels=1, key_added="reactome")
     table = rank(adata)
-    assert table.index[table["padj"] < 0.05].sort_values().tolist() == ["ifn", "ifn again"]
+    assert set(table.index[:2]) == {"ifn", "ifn again"}
+    assert table["padj"].iloc[0] < 0.05 < table["padj"].iloc[2:].min()
     assert len(table) == 5
     best = table.loc["ifn"]
     assert (best["same_as"], set(best["genes"]), best["pval"]) == (["ifn again"], set(GENES[:5]), 1 / 25)

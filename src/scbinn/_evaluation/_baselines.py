@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.sparse.linalg import LinearOperator
 from scipy.special import softmax
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
@@ -103,9 +104,9 @@ class Inputs:
             blocks.append(
                 sparse.vstack([*chunks, sparse.csr_array((1, values.shape[1]), dtype=np.float32)], "csr")[rows]
             )
-        offsets = sparse.block_diag([scalers[name].offset(each.absent)[None] for name, each in cohort.values.items()])
+        offsets = block_diag(*(scalers[name].offset(each.absent) for name, each in cohort.values.items()))
         x = sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
-        return x if kept.all() else x[:, kept], offsets.toarray()[:, kept], measured, kept
+        return x if kept.all() else x[:, kept], offsets[:, kept], measured, kept
 
     @property
     def _spans(self) -> np.ndarray:

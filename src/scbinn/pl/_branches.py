@@ -62,7 +62,7 @@ def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
 def _stages(table: pd.DataFrame) -> pd.DataFrame:
     """Return the text of each branch's boxes, with a column for each stage that any branch has."""
     stages: dict[str | int, Any] = {"features": table["n_features"].map("Features\n{:,}".format)}
-    for level, widths in pd.DataFrame(table["widths"].tolist(), index=table.index).items():
+    for level, widths in pd.DataFrame([dict(enumerate(each)) for each in table["widths"]], index=table.index).items():
         stages[level] = widths.map(f"Level {level + 1}\n{{:,.0f}}".format, na_action="ignore")
     stages["embedding"] = table["n_embedding"].map("Embedding\n{:,}".format, na_action="ignore")
     stages["pooling"] = table["pool"].map("Pooling\n{}".format, na_action="ignore")
