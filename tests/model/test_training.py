@@ -154,7 +154,7 @@ def test_an_interrupt_keeps_the_best_weights_so_far(adata, monkeypatch):
     expected, step = weights(train(adata, max_epochs=4)), TrainingPlan.training_step
 
     def interrupted_step(plan, batch):
-        if plan.current_epoch == 4:
+        if len(plan.history) == 4:
             signal.raise_signal(signal.SIGINT)
         return step(plan, batch)
 

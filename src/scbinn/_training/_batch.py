@@ -23,7 +23,7 @@ from ._shelf import Shelf
 if TYPE_CHECKING:
     from scbinn._values import Values
 
-MIN_SHELF_BYTES = 2**28
+MIN_SHELF_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Batches:
         """Read and standardise the regions' rows. Values that came from disk go back to disk, past a small budget."""
         in_memory = all(values.in_memory for values in cohort.values.values())
         budget = max(MIN_SHELF_BYTES, available_bytes() / 4 if in_memory else 0)
-        loose, tiled = Shelf(min(budget, 4 * MIN_SHELF_BYTES)), Shelf(budget)
+        loose, tiled = Shelf(min(budget, 8 * MIN_SHELF_BYTES)), Shelf(budget)
         patches = list(dict.fromkeys(patch for region in regions for patch in region.patches.values()))
         modalities = [
             _Pieces(values, scalers[name], patches, len(cohort.order), loose) for name, values in cohort.values.items()

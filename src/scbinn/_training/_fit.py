@@ -1,5 +1,6 @@
 """From values to a trained network. Validation cases reach neither its weights nor its statistics."""
 
+import gc
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ from ._problem import Problem
 from ._reference import ClassMeans, class_means
 from ._regions import Region, plan_regions
 from ._seed import seeded
+
+_MANY_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ def fit(
         batches = Batches.load(cohort, scalers, regions)
         seen, unseen = batches.pick(range(n_batches)), batches.pick(range(n_batches, len(regions)))
         history, best_epoch, rank = run_epochs(TrainingPlan(network, (seen, unseen), objectives, options, step_seed))
+        if n_batches > _MANY_BATCHES:
+            gc.collect()  # Lightning's cycles would keep the batches in memory beside those of the next call.
         network.cpu().calibrate(seen)
         values = outcome.values
         if outcome.task == "regression":

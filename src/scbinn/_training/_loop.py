@@ -35,7 +35,7 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
             strategy="auto" if alone else options.strategy,
             # A lone process must not take itself for a part of the SLURM job around it.
             plugins=[LightningEnvironment()] if alone else None,
-            max_epochs=plan.max_epochs,
+            max_epochs=1,
             barebones=True,
         )
         plan.outcome_file = None if alone else ScratchFile()

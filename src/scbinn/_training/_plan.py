@@ -1,6 +1,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,8 @@ class TrainingPlan(LightningModule):
         weights = np.array([self.objective.weights[region.cases].sum() for region in self.training_batches.regions])
         self.steps = np.flatnonzero(weights)
         self.step_weight = float(weights[self.steps].mean())
-        self.max_epochs = options.n_epochs(-(-len(self.steps) // options.n_processes))
+        self.n_steps = -(-len(self.steps) // options.n_processes)
+        self.max_epochs = options.n_epochs(self.n_steps)
         self.history: list[dict[str, float]] = []
         self.best: tuple[int, Tensor] | None = None
         self.outcome_file: ScratchFile | None = None
@@ -59,10 +61,9 @@ class TrainingPlan(LightningModule):
         return optimizer_for(self.network, self.options.lr, self.options.weight_decay)
 
     def train_dataloader(self) -> "_Epochs":
-        """Hand Lightning this process's share of the batches."""
-        return _Epochs(
-            self.training_batches.pick(self.steps.tolist()), self.seed, self.global_rank, self.trainer.world_size
-        )
+        """Hand Lightning the batches of all epochs in one run. Its own epochs cost more than a small step."""
+        shape = self.max_epochs, self.n_steps, self.trainer.world_size
+        return _Epochs(self.training_batches.pick(self.steps.tolist()), self.seed, self.global_rank, shape)
 
     def on_train_start(self) -> None:
         """Check that the processes agree, and show the bar."""
@@ -91,6 +92,8 @@ class TrainingPlan(LightningModule):
         """Take the step's weights into the average."""
         latest, step = parameters_to_vector(self._weights), self.global_step
         self._average = latest if step <= _AVERAGING else self._average.lerp(latest, _AVERAGING / step)
+        if step % self.n_steps == 0:
+            self._end_epoch()
 
     @torch.no_grad()
     def load_weights(self, vector: Tensor) -> None:
@@ -98,11 +101,13 @@ class TrainingPlan(LightningModule):
         for weight, values in zip(self._weights, vector.split([each.numel() for each in self._weights]), strict=True):
             weight.copy_(values.view_as(weight))
 
-    def on_train_epoch_end(self) -> None:
+    def _end_epoch(self) -> None:
         """Validate, record, and decide whether to go on."""
         epoch, validates = len(self.history) + 1, len(self.validation_batches) > 0
-        total, n_steps = self._summed(torch.tensor([sum(self._losses), len(self._losses)])).tolist()
-        scores = {"train_loss": total / n_steps} | (self._validate() if validates else {})
+        total = self._summed(torch.tensor(sum(self._losses))).item()
+        scores = {"train_loss": total / (self.n_steps * self.trainer.world_size)} | (
+            self._validate() if validates else {}
+        )
         self._losses.clear()
         weights = self._average.cpu()
         losses = {name: score for name, score in scores.items() if name.endswith("loss")}
@@ -168,14 +173,22 @@ class TrainingPlan(LightningModule):
 
 
 class _Epochs:
-    """One process's batches, in a new order each epoch. Some repeat, so that all processes take as many steps."""
+    """One process's batches, in a new order each epoch. Some repeat, so that all processes take as many steps.
 
-    def __init__(self, batches: Batches, seed: int, rank: int, n_processes: int) -> None:
-        self.batches, self.rng, self.rank, self.n_processes = batches, np.random.default_rng(seed), rank, n_processes
+    `shape` is the number of epochs, of steps in one, and of processes.
+    """
+
+    def __init__(self, batches: Batches, seed: int, rank: int, shape: tuple[int, int, int]) -> None:
+        self.batches, self.seed, self.rank, self.shape = batches, seed, rank, shape
 
     def __len__(self) -> int:
-        return -(-len(self.batches) // self.n_processes)
+        return self.shape[0] * self.shape[1]
 
     def __iter__(self) -> Iterator[Batch]:
-        order = np.resize(self.rng.permutation(len(self.batches)), (len(self), self.n_processes))
-        return iter(self.batches.pick(order[:, self.rank].tolist()))
+        rng = np.random.default_rng(self.seed)
+        if len(self.batches) == 1:
+            yield from repeat(self.batches[0], len(self))
+            return
+        for _ in range(self.shape[0]):
+            order = np.resize(rng.permutation(len(self.batches)), self.shape[1:])
+            yield from self.batches.pick(order[:, self.rank].tolist())

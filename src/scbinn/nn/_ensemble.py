@@ -101,6 +101,8 @@ class Ensemble(nn.Module):
         rows = {name: None if index is None else index[name] for name in encoded}
         if self.pooled and any(each is None for each in rows.values()):
             raise ValueError("Pooling needs an index: the sample of each cell, for each branch.")
+        if self.fusion is None and rows[self.names[0]] is None:
+            return self.heads[0](encoded[self.names[0]])
         if n_rows is None:
             n_rows = max(
                 len(encoded[name]) if at is None else max(at.tolist(), default=-1) + 1 for name, at in rows.items()
@@ -114,7 +116,11 @@ class Ensemble(nn.Module):
                 embeddings.append(head(encoded[name]))
                 present[:, place] = 1
             else:
-                embeddings.append(pool(head(encoded[name]), at.where(at >= 0, n_rows), n_rows + 1)[:-1])
+                z, at = head(encoded[name]), at.where(at >= 0, n_rows)
+                placed = (
+                    pool(z, at, n_rows + 1) if self.pooled else z.new_zeros(n_rows + 1, z.shape[1]).index_copy(0, at, z)
+                )
+                embeddings.append(placed[:-1])
                 present[at, place] = 1
         return embeddings[0] if self.fusion is None else self.fusion(torch.cat(embeddings, dim=1), present[:-1])
 
