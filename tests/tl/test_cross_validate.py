@@ -95,7 +95,7 @@ def test_held_out_features_and_labels_do_not_reach_the_weights(graph, options, f
     adata, rng = prepare(tissue()), np.random.default_rng(0)
     given, x = rng.random((160, 160)) < 0.03, adata.X.toarray()
     x[:40] = rng.poisson(rng.uniform(0, 50, 20), (40, 20))
-    changed = with_values(adata, x)
+    changed = with_values(adata, type(adata.X)(x))
     changed.obs.loc[changed.obs_names[:40], "label"] = rng.choice(["tumor", "normal"], 40, p=[0.9, 0.1])
     study(adata), study(changed)
     np.testing.assert_array_equal(fits[4], fits[0])

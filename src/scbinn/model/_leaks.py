@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from scbinn._data import Data, group_codes, has_column, keys, obs_column
+from scbinn._data import Data, has_column, keys, obs_column
 from scbinn._graphs import knn_params
 from scbinn._labels import plain
 from scbinn._messages import logger
@@ -19,10 +19,10 @@ def check_graph_grouping(data: Data, graph_key: str, labels_key: str, units: lis
     labels = plain(obs_column(data, labels_key, "labels_key"))
     if labels.nunique() > len(labels) / 2:
         return
-    for column in set(columns) - set(units):
-        values = pd.Series(group_codes(data, [column], "group_key"))
+    for column in [each for each in columns if each not in units and not _is_person(each)]:
+        values = _codes(data, [column])
         others = [*(other for other in columns if other != column), *units[:1]]
-        is_implied = bool(others) and _determines(pd.Series(group_codes(data, others, "group_key")), values)
+        is_implied = bool(others) and _determines(_codes(data, others), values)
         if values[labels.notna()].nunique() > 1 and _determines(labels, values) and not is_implied:
             raise ValueError(
                 f"The graph {graph_key!r} was built within {column!r}, which follows from labels_key={labels_key!r}. "
@@ -32,15 +32,24 @@ def check_graph_grouping(data: Data, graph_key: str, labels_key: str, units: lis
 
 def warn_of_split_people(data: Data, unit: str) -> None:
     """Warn if one person has several of the units that are held out one by one."""
-    codes = pd.Series(group_codes(data, [unit], "group_key"))
+    codes = _codes(data, [unit])
     for column in keys(data, "obs"):
-        if _PERSON_COLUMN.fullmatch(column.rpartition(":")[2]):
+        if _is_person(column):
             if not _determines(plain(obs_column(data, column, "column")), codes):
                 logger.warning(
                     f"One {column!r} has several {unit!r}, and may be on both sides of a split, which flatters scores. "
                     f"Pass group_key={column!r} to keep each together."
                 )
             return
+
+
+def _is_person(column: str) -> bool:
+    return bool(_PERSON_COLUMN.fullmatch(column.rpartition(":")[2]))
+
+
+def _codes(data: Data, columns: list[str]) -> pd.Series:
+    table = pd.DataFrame({column: pd.factorize(obs_column(data, column, "column"))[0] for column in columns})
+    return table.groupby(list(table)).ngroup()
 
 
 def _determines(known: pd.Series, other: pd.Series) -> bool:

@@ -119,7 +119,7 @@ def attribute(
         selected, kind = (selected, kind) if selected.any() else (inputs.cohort.covered, "non-target")
         path = PathIntegral(model.module, inputs.cohort, inputs.batches, references, index, selected)
         result = path.integrate(n_steps)
-    params = _wording(model, classes, index, others, method) | {
+    params: dict[str, Any] = _wording(model, classes, index, others, method) | {
         "cases": f"{kind} {inputs.cases.noun}",
         "n_cases": int(selected.sum()),
         "n_obs": data.n_obs,
@@ -181,7 +181,8 @@ def _wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, 
 
 
 def _graph_attention(model: BINN, inputs: Inputs) -> dict[str, Any]:
-    branches, found = model._fitted().design.branches, {}
+    branches = model._fitted().design.branches
+    found: dict[str, Any] = {}
     for (name, branch), label in zip(branches.items(), _slots.column_names(branches), strict=True):
         if branch.encoder.conv == "gat":
             levels = model.module.graph_attention(inputs.batches, name, len(inputs.cohort.order))
