@@ -50,8 +50,8 @@ class Encoder:
     cell_dropout
         The share of a sample's cells that pooling leaves out in each step, so that it cannot memorise a few.
     shrinkage
-        Further weight decay for the first level, and a tenth of it for the rest. Unless it is 0, the first level's
-        weights also take steps that grow with their gradients, where plain AdamW's are all of one size.
+        Further weight decay for the first level, and without pooling a tenth of it for the rest. Unless it is 0, the
+        first level's weights also take steps that grow with their gradients, where AdamW's are all of one size.
     pace
         The learning rate of all that follows the first level's weights, as a share of theirs. By default `n / (n + p)`
         for n training cells, and at least 0.2. Several branches share the mean of theirs.

@@ -15,7 +15,8 @@ def optimizer_for(network: Network, lr: float, weight_decay: float) -> torch.opt
     recipes = network.recipes
     firsts = {network.encoder(name).blocks[0].linear.weight: each.shrinkage for name, each in recipes.items()}
     pace, shrinkage = np.mean([(each.pace or 1, each.shrinkage) for each in recipes.values()], axis=0).tolist()
-    upper = lr * pace, weight_decay + _UPPER_SHRINKAGE * shrinkage, False
+    # Decay would hold attention near uniform for longer than training lasts.
+    upper = lr * pace, weight_decay + (0 if network.pooled else _UPPER_SHRINKAGE * shrinkage), False
     groups: dict[tuple[float, float, bool], list[Tensor]] = {}
     for weight in network.parameters():
         settings = (lr, weight_decay + firsts[weight], firsts[weight] > 0) if weight in firsts else upper
