@@ -10,14 +10,14 @@ from scbinn._jit import kernel
 class RiskSets:
     """Who was at risk at each event. Someone censored at the time of an event still was."""
 
-    def __init__(self, times: np.ndarray, events: np.ndarray, device: torch.device | None = None) -> None:
+    def __init__(self, times: np.ndarray, events: np.ndarray) -> None:
         order = np.argsort(-times, kind="stable")
         died = order[events[order] > 0]
         _, first, tie, n_tied = np.unique(-times[died], return_index=True, return_inverse=True, return_counts=True)
         last_at_risk = np.searchsorted(-times[order], -times[died], side="right") - 1
         gone = (np.arange(len(died)) - first[tie]) / n_tied[tie]
         self.order, self.died, self.tie, self.last_at_risk, self.gone = (
-            torch.as_tensor(each, device=device) for each in (order, died, tie, last_at_risk, gone)
+            torch.from_numpy(each) for each in (order, died, tie, last_at_risk, gone)
         )
 
     def loss(self, risks: Tensor) -> Tensor:

@@ -23,11 +23,10 @@ class Cases:
         self.samples: np.ndarray | None = None
         self.names: pd.Index = data.obs_names
         if sample_key is not None:
-            column = obs_column(data, sample_key, "sample_key")
+            column = complete_column(data, sample_key, "sample_key")
             self.samples, names = pd.factorize(plain(column), sort=True)
             self.names = pd.Index(list(names), name=sample_key)
             if (self.samples < 0).any():
-                complete_column(data, sample_key, "sample_key")
                 raise ValueError(
                     f"sample_key={sample_key!r} is blank for some cells. Give them a sample, or drop them."
                 )

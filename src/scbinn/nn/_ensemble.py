@@ -65,7 +65,7 @@ class Ensemble(nn.Module):
             n_top = _out_features(name, encoder)
             n_embedded = n_outputs if alone else int(width or (_POOLED_WIDTH if self.pooled else n_top))
             self.heads.append((_BentHead if alone and head == "mlp" else nn.Linear)(n_top, n_embedded))
-            # Without pooling a row has one cell at most, which is its own mean.
+            # Without pooling this is never called, and only holds the embedding's width.
             self.pools.append(_POOLINGS[str(kind or "mean")](n_embedded))
         n_fused = sum(pool.out_features for pool in self.pools)  # type: ignore[misc]
         self.fusion = None if alone else _Fusion(n_fused, len(encoders), n_hidden, dropout, n_outputs)
