@@ -1,6 +1,6 @@
-from . import datasets, get, io, model, nn, pl, pp, tl
+from . import datasets, get, io, kg, model, nn, pl, pp, tl
 from ._encoder import Encoder
 from ._priors import Ontology
 
-__all__ = ["Encoder", "Ontology", "datasets", "get", "io", "model", "nn", "pl", "pp", "tl"]
+__all__ = ["Encoder", "Ontology", "datasets", "get", "io", "kg", "model", "nn", "pl", "pp", "tl"]
 __version__: str
