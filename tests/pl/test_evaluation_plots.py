@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from helpers import train
 from matplotlib.colors import to_hex
+from matplotlib.text import Text
 from scipy.integrate import trapezoid
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -17,6 +18,7 @@ from scbinn.pl._style import AGAINST, NEUTRAL
 
 ODD = r"_$\no$ <i> & co"
 MANY = [f"Pseudobulk elastic net, CD{i} T cells and their rather close kin" for i in range(13)] + ["BINN", "Ridge"]
+ALIKE = [f"Cells that were taken from the inflamed margin of lesion {x} {'and then sorted twice ' * 3}" for x in "XY"]
 CURVES = [
     (sb.pl.roc, sb.get.roc, "auroc", roc_auc_score),
     (sb.pl.precision_recall, sb.get.precision_recall, "auprc", average_precision_score),
@@ -212,3 +214,16 @@ def test_branches_stay_apart_and_inside_the_figure(adata, depths):
     model = sb.model.BINN(adata, {MANY[i]: sb.Encoder(f"depth{n}", cells=cells) for i, n in enumerate(depths)})
     assert_legible(sb.pl.branches(model))
     assert_legible(sb.pl.branches(model, ax=plt.subplots()[1]))
+
+
+@pytest.mark.parametrize("plot", [*CV_PLOTS, sb.pl.branches, sb.pl.homophily])
+def test_names_that_differ_only_in_the_middle_can_be_told_apart(plot, adata):
+    if plot is sb.pl.branches:
+        ax = plot(sb.model.BINN(adata, dict.fromkeys(ALIKE, sb.Encoder())))
+    elif plot is sb.pl.homophily:
+        adata.obs["label"] = adata.obs["label"].cat.rename_categories(ALIKE)
+        ax = plot(adata, "label", graph_key="spatial")
+    else:
+        ax = plot(made(ALIKE))
+    words = {word for text in ax.findobj(Text) for word in text.get_text().split()}
+    assert {"X", "Y"} <= words

@@ -8,6 +8,7 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from scbinn import get
 
 from ._canvas import canvas, text_width
+from ._labels import distinct
 from ._style import AGAINST, NEUTRAL, TOWARDS, wrapped
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
     widths = stages.map(_box_width, na_action="ignore").max()
     lefts = (widths + _ARROW).cumsum() - widths - _ARROW
     ending, n_characters = _ending(model), max(40, int((widths + _ARROW).sum() / (0.62 * _FONT_SIZE)))
-    names = [wrapped(name, int(0.8 * n_characters), 1) for name in table.index]
+    names = distinct(table.index, int(0.8 * n_characters), 1)
     captions = [_caption(branch, n_characters) for _, branch in table.iterrows()]
     above = _LINE * (2 + max(caption.count("\n") for caption in captions)) + 4
     step = above + _BOX + _BETWEEN

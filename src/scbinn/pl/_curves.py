@@ -9,6 +9,7 @@ from scbinn import get
 from scbinn._labels import Label
 
 from ._canvas import text_width
+from ._labels import distinct
 from ._style import METRIC_NAMES, NEUTRAL, mean_and_sd, wrapped
 
 if TYPE_CHECKING:
@@ -73,7 +74,8 @@ def _curves(
     (x, y, area), models = columns, table.drop_duplicates("model").set_index("model")
     # The figure comes first: the numbers line up, and a legend would skip a name that starts with an underscore.
     labels = {
-        name: f"{mean_and_sd(row[area], row[f'{area}_sd'])}  {wrapped(name, 42, 2)}" for name, row in models.iterrows()
+        name: f"{mean_and_sd(row[area], row[f'{area}_sd'])}  {label}"
+        for (name, row), label in zip(models.iterrows(), distinct(models.index, 42, 2), strict=True)
     }
     title = f"{METRIC_NAMES[area]}, mean ± SD over folds (n = {models['n_folds'].iloc[0]})"
     place: dict = {"loc": "lower right" if area == "auroc" else "lower left"}

@@ -9,7 +9,8 @@ from matplotlib.patches import Patch
 from scbinn._messages import check_choice
 
 from ._canvas import text_width
-from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, TOWARDS, wrapped
+from ._labels import distinct
+from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, TOWARDS
 
 if TYPE_CHECKING:
     from scbinn._evaluation import CrossValidation
@@ -42,10 +43,10 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
     by_model = cv.scores.groupby("model", sort=False)
     means = by_model[metric].mean().sort_values(ascending=metric in LOWER_IS_BETTER, kind="stable")
     if ax is None:
-        width = 4.2 + max(text_width(wrapped(name, 36, 2), 9) for name in means.index) / 80
+        width = 4.2 + max(text_width(label, 9) for label in distinct(means.index, 36, 2)) / 80
         _, ax = plt.subplots(figsize=(width, 1.1 + 0.38 * len(means)), layout="constrained")
     row_height = ax.bbox.height * 72 / ax.figure.dpi / len(means)
-    labels = [wrapped(name, 36, 2 if row_height > 20 else 1) for name in means.index]
+    labels = distinct(means.index, 36, 2 if row_height > 20 else 1)
     ax.set_yticks(range(len(means)), labels, fontsize=min(9, row_height * 0.9), linespacing=1)
 
     shown = {"Fold", "Mean"}

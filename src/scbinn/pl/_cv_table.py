@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from scbinn._messages import check_choice, examples
 
 from ._canvas import canvas, text_width
-from ._style import LOWER_IS_BETTER, METRIC_NAMES, mean_and_sd, number, wrapped
+from ._labels import distinct
+from ._style import LOWER_IS_BETTER, METRIC_NAMES, mean_and_sd, number
 
 if TYPE_CHECKING:
     from scbinn._evaluation import CrossValidation
@@ -67,7 +68,8 @@ def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = Non
 
 def _cells(summary: pd.DataFrame, metrics: list[str]) -> tuple[pd.DataFrame, set[tuple[str, str]]]:
     """Return the table's text, and the models and columns of the best scores."""
-    names = [wrapped(name, 34, 2) + " †" * bool(count) for name, count in summary["n_collapsed"].items()]
+    labels = distinct(summary.index, 34, 2)
+    names = [label + " †" * bool(count) for label, count in zip(labels, summary["n_collapsed"], strict=True)]
     cells, bold = pd.DataFrame({"Model": names}, index=summary.index), set()
     for metric in metrics:
         title, means = METRIC_NAMES[metric].replace(" ", "\n"), summary[metric]

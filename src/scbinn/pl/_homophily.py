@@ -7,7 +7,8 @@ from scbinn._data import Data
 from scbinn._homophily import homophily_scores, labelled_edges
 
 from ._canvas import text_width
-from ._style import number, wrapped
+from ._labels import distinct
+from ._style import number
 
 
 def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = None) -> Axes:
@@ -23,7 +24,7 @@ def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = 
     shares = get.neighborhoods(data, labels_key, graph_key=graph_key)
     edges, classes = labelled_edges(data, labels_key, graph_key)
     scores, n = homophily_scores(edges, len(classes)), len(classes)
-    labels = [wrapped(str(label), 32, 2) for label in classes]
+    labels = distinct(map(str, classes), 32, 2)
     longest = max(text_width(label, 9) for label in labels)
     if ax is None:
         side = max(2.6, 0.36 * n) + longest / 80
