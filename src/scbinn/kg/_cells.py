@@ -1,0 +1,106 @@
+"""The cells of a node or edge table as ids, numbers and attributes. Faults are refused by row."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+_BLANK = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+_MONTH = "(?:jan|feb|m[aä]r|mrz|apr|ma[iy]|jun|jul|aug|sept?|o[ck]t|nov|de[cz])"
+# What spreadsheets make of MARCH1, SEPT2 and 2310009E13.
+_MANGLED = re.compile(
+    rf"\d\d?[-. ]+{_MONTH}(?:[-. ]+\d{{2,4}})?|{_MONTH}[- ]\d\d|\d\d?[/.]\d\d?[/.](?:19|20)\d\d|\d\d?/\d\d?/\d\d"
+    r"|(?:19|20)\d\d-\d\d-\d\d(?:[ T][\d:]+)?|\d(?:[.,]\d+)?E\+\d\d",
+    re.IGNORECASE,
+)
+_GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+def refuse(column: pd.Series, bad: np.ndarray | pd.Series, fault: str, fix: str) -> None:
+    """Raise if any cell is bad, and name the first few by row."""
+    if len(found := column[np.asarray(bad, dtype=bool)]):
+        shown = [f"{column.attrs['unit']} {row} ({str(value)[:60]!r})" for row, value in found.iloc[:5].items()]
+        more = f" and {len(found) - 5:,} more" * (len(found) > 5)
+        raise ValueError(f"In {column.attrs['origin']}, {column.name!r} {fault}: {', '.join(shown)}{more}. {fix}")
+
+
+def text(column: pd.Series) -> pd.Series:
+    """Return stripped text, which is empty where a value is missing. 1.0 is "1", as pandas reads ids beside gaps."""
+    codes, values = pd.factorize(column.astype(object))
+    texts = [int(value) if isinstance(value, float | np.floating) and value.is_integer() else value for value in values]
+    found = pd.Series(np.array([*(" ".join(str(each).split()) for each in texts), ""], object)[codes], dtype=object)
+    found.index, found.name, found.attrs = column.index, column.name, column.attrs
+    return found
+
+
+def ids(column: pd.Series, *, allow_dates: bool = True) -> pd.Series:
+    """Return text that every row must have."""
+    found = text(column)
+    refuse(found, found == "", "is missing", 'Fill it in or drop the row. pandas reads "NA" as missing by default.')
+    if column.dtype.kind == "f":
+        exact = 2.0 ** (np.finfo(getattr(column.dtype, "numpy_dtype", column.dtype)).nmant + 1)
+        refuse(found, column.abs() >= exact, "has lost digits as a float", "Read the table with dtype=str.")
+    if not allow_dates:
+        refuse(
+            found,
+            found.isin([each for each in found.unique() if _MANGLED.fullmatch(each)]),
+            "looks like a date or rounded number that a spreadsheet made of an id such as SEPT2",
+            "Import the original with that column as text. If these are the ids, pass allow_dates=True.",
+        )
+    return found
+
+
+def optional_text(column: pd.Series) -> pd.Series:
+    """Return text, and NaN where a cell is blank or says so."""
+    found = text(column)
+    return found.mask(found.isin(_BLANK))
+
+
+def numbers(column: pd.Series, decimal: str | None) -> pd.Series:
+    """Return floats, and NaN where a cell is blank. The decimal mark is the one in use, unless that is in doubt."""
+    if column.dtype.kind in "biuf":
+        return column.astype(float)
+    found = optional_text(column)
+    cells = found.fillna("").astype(str)
+    if decimal is None:
+        marked = cells.str.contains("[.,]")
+        decimal = "," if cells.str.contains(",").any() else "."
+        if (decimal == "," or column.attrs.get("separator") == ";") and cells[marked].str.fullmatch(_GROUPED).all():
+            refuse(found, marked, "could have decimals or thousands", 'Pass decimal="." or decimal=",".')
+        refuse(found, cells.str.contains(".", regex=False) & (decimal == ","), "mixes '.' and ','", "Pass decimal=.")
+    group = "," if decimal == "." else "."
+    grouped = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:\{group}\d{{3}})+(?:\{decimal}\d*)?")
+    plain = cells.mask(grouped, cells.str.replace(group, ""))
+    values = pd.to_numeric(plain.str.replace(decimal, "."), errors="coerce").astype(float)
+    bad = found.notna() & (values.isna() | plain.str.contains(group, regex=False))
+    refuse(found, bad, "is not a number", f"Write plain numbers, such as 0{decimal}5.")
+    return values
+
+
+def attribute(column: pd.Series, decimal: str | None) -> pd.Series:
+    """Return a further column of the nodes in a type that h5ad and zarr can hold."""
+    from_file = "separator" in column.attrs
+    if not from_file:
+        column = column.infer_objects()
+        if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        column = column.map(lambda cell: "|".join(map(str, cell)) if isinstance(cell, list | tuple) else cell)
+    found = optional_text(column)
+    distinct = found.dropna().drop_duplicates().astype(str)
+    if len(distinct) and distinct.str.lower().isin(["true", "false"]).all():
+        flags = found.str.lower().map({"true": True, "false": False})
+        return flags.astype("boolean" if found.hasnans else bool)
+    # Codes such as 007 stay text, and so do 296.2 and 296.20 side by side.
+    if (
+        from_file
+        and len(distinct)
+        and distinct.str.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:[.,]\d+)?(?:[eE][-+]\d+)?").all()
+    ):
+        with suppress(ValueError):
+            values = numbers(found, decimal)
+            if distinct.str.fullmatch(r"-?\d+").all():
+                return values.astype("Int64" if found.hasnans else int)
+            if values.nunique() == len(distinct):
+                return values
+    return found.astype("category")

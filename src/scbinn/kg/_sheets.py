@@ -1,0 +1,110 @@
+"""Tables of nodes and edges as people save them. A file's rows are indexed by their line, for messages."""
+
+import csv
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from scbinn._messages import examples
+from scbinn.io._text import FilePath, read_lines
+
+Table = FilePath | pd.DataFrame
+_SEPARATORS = "\t,;|"
+_MAX_TITLE_LINES = 50
+
+
+def read_sheet(
+    table: Table, what: str, required: Sequence[str], optional: Sequence[str], columns: Mapping[str, str] | None
+) -> pd.DataFrame:
+    """Return a table of `what` with the wanted columns under their standard names, and without blank rows."""
+    given, roles, argument = dict(columns or {}), [*required, *optional], f"{what}_columns"
+    if unknown := given.keys() - set(roles):
+        raise ValueError(f"{argument} has the keys {examples(sorted(unknown))}. Map {examples(roles)} to your columns.")
+    wanted = {role: _plain(role) for role in roles if _plain(role) not in map(_plain, given.values())}
+    wanted |= {role: _plain(name) for role, name in given.items()}
+    needed = {role: wanted.get(role, "") for role in [*required, *given]}
+    if isinstance(table, pd.DataFrame):
+        in_index = table.index.name is not None and _plain(table.index.name) not in map(_plain, table.columns)
+        sheet = table.reset_index().set_axis(table.index) if in_index else table
+        sheet = sheet[sheet.notna().any(axis=1).to_numpy()].rename_axis(None)
+        sheet.attrs = {"origin": f"the {what} table", "unit": "row"}
+    elif isinstance(table, str | os.PathLike):
+        sheet = _read_file(table, set(needed.values()))
+    else:
+        raise TypeError(f"The {what} table must be a path or a DataFrame, not a {type(table).__name__}.")
+
+    origin, found = sheet.attrs["origin"], [_plain(name) for name in sheet.columns]
+    if missing := [role for role, name in needed.items() if name not in found]:
+        raise ValueError(
+            f"There is no column {given.get(missing[0], missing[0])!r} in {origin}, which has "
+            f"{examples(sheet.columns, 10)}. Name yours with {argument}={{{missing[0]!r}: ...}}, or add a header."
+        )
+    if repeated := [name for name in wanted.values() if found.count(name) > 1]:
+        raise ValueError(f"There are several columns {repeated[0]!r} in {origin}. Remove or rename all but one.")
+    # A column that has a standard name, but was passed over for another, must not take that role.
+    names = [
+        f"{name}_" if plain in roles else str(name).strip() for name, plain in zip(sheet.columns, found, strict=True)
+    ]
+    picks = {role: found.index(name) for role, name in wanted.items() if name in found}
+    others = [place for place in range(len(names)) if place not in picks.values()]
+    return sheet.iloc[:, [*picks.values(), *others]].set_axis([*picks, *(names[place] for place in others)], axis=1)
+
+
+def _plain(name: object) -> str:
+    return "_".join(str(name).casefold().split())
+
+
+def _read_file(path: FilePath, needed: set[str]) -> pd.DataFrame:
+    path = Path(path).expanduser()
+    if path.suffix.lower() in {".xlsx", ".xls", ".ods", ".parquet"}:
+        raise ValueError(f"{path} is not text. Save it as CSV, or read it with pandas and pass the DataFrame.")
+    skip, separator = _find_header(path, needed)
+    records = _records(path, skip, separator)
+    _, header = next(records, (0, []))
+    # An unnamed first column is the row index that pandas and R write.
+    named = [place for place, name in enumerate(header) if name]
+    unnamed = [place for place, name in enumerate(header) if place and not name]
+    rows = {}
+    for number, cells in records:
+        cells += [""] * (len(header) - len(cells))
+        if stray := [cell for cell in [*map(cells.__getitem__, unnamed), *cells[len(header) :]] if cell]:
+            raise ValueError(
+                f"Line {number} of {path} has {stray[0]!r} in a column without a header. Name that column, or put "
+                f"quotes around cells that contain {separator!r}."
+            )
+        if cells != header:
+            rows[number] = [cells[place] for place in named]
+    sheet = pd.DataFrame(list(rows.values()), list(rows), [header[place] for place in named], dtype=object)
+    sheet.attrs = {"origin": str(path), "unit": "line", "separator": separator}
+    return sheet
+
+
+def _find_header(path: Path, needed: set[str]) -> tuple[int, str]:
+    """Return the line and separator that give the most needed columns, and then the most columns."""
+    scores = {}
+    for skip, line in enumerate(islice(read_lines(path), _MAX_TITLE_LINES)):
+        for separator in _SEPARATORS:
+            names = {_plain(name.strip().strip('"')) for name in line.split(separator)} - {""}
+            if names:
+                scores[skip, separator] = len(needed & names), -skip, len(names)
+    if not scores:
+        raise ValueError(f"{path} is empty. It needs a header with {examples(sorted(needed))}.")
+    return max(scores, key=scores.__getitem__)
+
+
+def _records(path: Path, skip: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(islice(read_lines(path), skip, None), delimiter=separator, skipinitialspace=True, strict=True)
+    number = skip + 1
+    try:
+        for record in reader:
+            if any(cells := [cell.strip() for cell in record]):
+                yield number, cells
+            number = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {number} of {path} cannot be read ({error}). A cell that starts with a quote must end with one, "
+            "and quotes inside it must be doubled."
+        ) from None
