@@ -3,9 +3,14 @@
 import csv
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
+from zipfile import BadZipFile
 
+import fsspec
 import pandas as pd
 
 from scbinn._messages import examples
@@ -20,24 +25,30 @@ def read_sheet(
     table: Table, what: str, required: Sequence[str], optional: Sequence[str], columns: Mapping[str, str] | None
 ) -> pd.DataFrame:
     """Return a table of `what` with the wanted columns under their standard names, and without blank rows."""
-    given, roles, argument = dict(columns or {}), [*required, *optional], f"{what}_columns"
-    if unknown := given.keys() - set(roles):
-        raise ValueError(f"{argument} has the keys {examples(sorted(unknown))}. Map {examples(roles)} to your columns.")
-    wanted = {role: _plain(role) for role in roles if _plain(role) not in map(_plain, given.values())}
-    wanted |= {role: _plain(name) for role, name in given.items()}
-    needed = {role: wanted.get(role, "") for role in [*required, *given]}
     if isinstance(table, pd.DataFrame):
         in_index = table.index.name is not None and _plain(table.index.name) not in map(_plain, table.columns)
         sheet = table.reset_index().set_axis(table.index) if in_index else table
-        sheet = sheet[sheet.notna().any(axis=1).to_numpy()].rename_axis(None)
+        sheet = sheet[sheet.notna().any(axis=1).to_numpy()].copy(deep=False)
         sheet.attrs = {"origin": f"the {what} table", "unit": "row"}
     elif isinstance(table, str | os.PathLike):
-        sheet = _read_file(table, set(needed.values()))
+        names = {role: role for role in required} | dict(columns or {})
+        sheet = _read_file(table, set(map(_plain, names.values())))
     else:
         raise TypeError(f"The {what} table must be a path or a DataFrame, not a {type(table).__name__}.")
+    return pick_columns(sheet, what, required, optional, columns)
 
+
+def pick_columns(
+    sheet: pd.DataFrame, what: str, required: Sequence[str], optional: Sequence[str], columns: Mapping[str, str] | None
+) -> pd.DataFrame:
+    """Give the wanted columns their standard names. `columns` has the user's names for some of them."""
+    given, roles, argument = dict(columns or {}), [*required, *optional], f"{what}_columns"
+    if unknown := given.keys() - set(roles):
+        raise ValueError(f"{argument} has the keys {examples(sorted(unknown))}. Map {examples(roles)} to your columns.")
+    wanted = {role: role for role in roles if role not in map(_plain, given.values())}
+    wanted |= {role: _plain(name) for role, name in given.items()}
     origin, found = sheet.attrs["origin"], [_plain(name) for name in sheet.columns]
-    if missing := [role for role, name in needed.items() if name not in found]:
+    if missing := [role for role in [*required, *given] if wanted.get(role) not in found]:
         raise ValueError(
             f"There is no column {given.get(missing[0], missing[0])!r} in {origin}, which has "
             f"{examples(sheet.columns, 10)}. Name yours with {argument}={{{missing[0]!r}: ...}}, or add a header."
@@ -51,6 +62,16 @@ def read_sheet(
     picks = {role: found.index(name) for role, name in wanted.items() if name in found}
     others = [place for place in range(len(names)) if place not in picks.values()]
     return sheet.iloc[:, [*picks.values(), *others]].set_axis([*picks, *(names[place] for place in others)], axis=1)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file, compressed or not."""
+    try:
+        with fsspec.open(path, "rb", compression="infer") as file:
+            yield file
+    except (EOFError, BadZipFile, BadGzipFile) as error:
+        raise ValueError(f"{path} is cut short or damaged ({error}). Download it again.") from None
 
 
 def _plain(name: object) -> str:

@@ -1,0 +1,135 @@
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import platformdirs
+from anndata import AnnData
+from tqdm.auto import tqdm
+
+from scbinn._messages import check_count, logger
+from scbinn._slots import check_key
+from scbinn.io._text import FilePath
+
+from ._graph import check_graph, node_names, node_vectors
+from ._vector_cache import VectorCache
+
+_CHUNK = 2048
+_PROBE = "Schizophrénie, IL-6 and 5-HT2A: a text that shows how a model splits, prompts and pools."
+
+
+def embed_names(
+    graph: AnnData,
+    model: FilePath = "sentence-transformers/all-MiniLM-L6-v2",
+    *,
+    n_dims: int | None = 128,
+    cache: bool | FilePath = True,
+    device: str | None = None,
+    key_added: str = "X_text",
+) -> None:
+    """Embed the nodes' names with a sentence-transformers model. It needs the extra `scbinn[text]`.
+
+    Parameters
+    ----------
+    graph
+        Names are `obs["name"]`, or else the ids. A name without a letter is no text, and gets a row of zeros.
+    model
+        A name on the Hugging Face Hub, or a folder. Code that comes with a model is never run.
+    n_dims
+        The width after a Johnson-Lindenstrauss projection, which is the same for every graph. With None, or a model
+        that is no wider, vectors keep the model's width.
+    cache
+        A folder that keeps the vectors for later calls. True is the user's cache folder, and False is none.
+    device
+        Such as "cpu" or "cuda". By default a GPU if there is one.
+    key_added
+        Where to store the vectors.
+
+    Returns
+    -------
+    Nothing. Writes rows of length 1 to `obsm[key_added]`, and `model` and `n_dims` to `uns[key_added]`.
+    """
+    check_graph(graph)
+    check_key(key_added)
+    if n_dims is not None:
+        check_count("n_dims", n_dims)
+    names = node_names(graph)
+    if not (worded := _has_words(names)).any():
+        raise ValueError(f"The nodes have no names to embed: the first is {names.iloc[0]!r}. Fill in obs['name'].")
+    if n_ids := (names == names.index)[worded].sum():
+        logger.info(f"{n_ids:,} of {graph.n_obs:,} nodes have no name but their id, which is embedded.")
+    folder = Path(model).expanduser()
+    name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
+    place = platformdirs.user_cache_path("scbinn") if cache is True else Path(cache).expanduser() if cache else None
+    vectors = _embed(_load(name, device), names, n_dims, place)
+    graph.obsm[key_added] = vectors
+    graph.uns[key_added] = {"model": name, "n_dims": vectors.shape[1]}
+
+
+def embed_like(graph: AnnData, use_rep: str, texts: Iterable[str]) -> np.ndarray:
+    """Embed further texts in the space of `obsm[use_rep]`, or refuse if `embed_names` did not make that."""
+    stored, record = node_vectors(graph, use_rep), graph.uns.get(use_rep)
+    again = f"Run sb.kg.embed_names(graph, key_added={use_rep!r}), or another key."
+    if not isinstance(record, Mapping) or not {"model", "n_dims"} <= record.keys():
+        raise ValueError(f"use_rep={use_rep!r} is not from embed_names, so no text can be placed in its space. {again}")
+    # A model can change under its name, and obsm can be overwritten. Embedding some nodes again shows either.
+    known = np.flatnonzero(abs(stored).sum(axis=1))
+    rows = known[:: len(known) // 8 + 1]
+    asked = [texts] if isinstance(texts, str) else list(texts)
+    both = pd.Series([*node_names(graph).iloc[rows], *asked], dtype=object).fillna("")
+    vectors = _embed(_load(str(record["model"]), None), both, int(record["n_dims"]), None)
+    if vectors.shape[1] != stored.shape[1] or abs(vectors[: len(rows)] - stored[rows]).max(initial=0) > 0.01:
+        raise ValueError(f"use_rep={use_rep!r} is no longer what {record['model']} makes of the names. {again}")
+    return vectors[len(rows) :]
+
+
+def projection(width: int, n_dims: int | None) -> np.ndarray:
+    """Return orthonormal random columns. They come from a hash, as NumPy's streams may change between releases."""
+    if n_dims is None or n_dims >= width:
+        return np.eye(width)
+    noise = np.frombuffer(hashlib.shake_256(b"scbinn").digest(2 * width * n_dims), "<u2").reshape(n_dims, width)
+    left, _, right = np.linalg.svd(noise.T - 32767.5, full_matrices=False)
+    return left @ right
+
+
+def _has_words(texts: pd.Series) -> np.ndarray:
+    return np.array([any(map(str.isalpha, text)) for text in texts], dtype=bool)
+
+
+def _load(name: str, device: str | None) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise ImportError("Embedding text needs sentence-transformers: pip install 'scbinn[text]'.") from error
+    try:
+        return SentenceTransformer(name, device=device, trust_remote_code=False)
+    except OSError as error:
+        raise OSError(f"model={name!r} is no folder with a model, and could not be downloaded: {error}") from error
+
+
+def _embed(encoder: Any, texts: pd.Series, n_dims: int | None, folder: Path | None) -> np.ndarray:
+    def encode(some: list[str]) -> np.ndarray:
+        return np.asarray(encoder.encode(some, show_progress_bar=False), dtype=np.float32)
+
+    codes, distinct = pd.factorize(texts.where(_has_words(texts)))
+    probe = encode([_PROBE])[0]
+    matrix = projection(len(probe), n_dims)
+    cache = None if folder is None else VectorCache(folder, _fingerprint(encoder, probe))
+    vectors = np.zeros((len(distinct) + 1, matrix.shape[1]), dtype=np.float32)  # The last row is for no text.
+    for start in tqdm(range(0, len(distinct), _CHUNK), "Embedding", disable=len(distinct) <= _CHUNK or None):
+        some = distinct[start : start + _CHUNK].tolist()
+        projected = (encode(some) if cache is None else cache.get(some, encode)) @ matrix
+        lengths = np.linalg.norm(projected, axis=1, keepdims=True)
+        vectors[start : start + len(some)] = projected / np.where(lengths > 0, lengths, 1)
+    return vectors[codes]
+
+
+def _fingerprint(encoder: Any, probe: np.ndarray) -> bytes:
+    """Hash what a model is and does. Its name would not tell a folder from the same one after more training."""
+    digest = hashlib.sha256(f"{encoder.max_seq_length} {np.rint(probe * 100).astype(int).tolist()}".encode())
+    for weights in encoder.state_dict().values():
+        digest.update(weights.float().cpu().contiguous().numpy())
+    return digest.digest()

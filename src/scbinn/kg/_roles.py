@@ -1,0 +1,96 @@
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scbinn._messages import examples, logger
+from scbinn._slots import column_names
+
+from ._edges import numbered_edges, relation_matrices
+from ._graph import node_types, relation_keys
+
+Pair = tuple[str, str]
+
+
+class RelationCheck(NamedTuple):
+    """The edges that join the wrong types of node, and a copy of the graph without them."""
+
+    offending: pd.DataFrame
+    graph: AnnData
+
+
+def check_relations(
+    graph: AnnData, allowed: Mapping[str, Pair | Collection[Pair]], *, directed: bool = False
+) -> RelationCheck:
+    """Find the edges that join types of node that their relation may not join.
+
+    Parameters
+    ----------
+    graph
+        It is not changed.
+    allowed
+        A (source type, target type) pair by relation, or a list of pairs. "*" is any type. Relations that it does not
+        name are not checked.
+    directed
+        Whether an edge that runs from the target's type to the source's offends too.
+
+    Returns
+    -------
+    `offending`, with the columns of `edges` and `source_type` and `target_type`, and `graph`, a copy without them.
+
+    Examples
+    --------
+    >>> from scbinn import kg
+    >>> nodes = pd.DataFrame({"id": ["lithium", "mania", "GSK3B"], "type": ["drug", "disease", "gene"]})
+    >>> links = pd.DataFrame({"source": "lithium", "target": ["mania", "GSK3B"], "relation": "treats"})
+    >>> offending, cleaned = check_relations(kg.read_tables(nodes, links), {"treats": ("drug", "disease")})
+    >>> offending["target"].tolist(), cleaned.obsp["treats"].nnz
+    (['GSK3B'], 1)
+    """
+    found, types, keys = numbered_edges(graph), node_types(graph), relation_keys(graph)
+    if not isinstance(allowed, Mapping):
+        raise TypeError(f"allowed must be like {{'treats': ('drug', 'disease')}}, not a {type(allowed).__name__}.")
+    rules = {key: _pairs(name, allowed[name]) for key, name in zip(column_names(allowed), allowed, strict=True)}
+    if rules.keys().isdisjoint(keys):
+        raise ValueError(f"allowed names none of the graph's relations: {examples(rules)}, against {examples(keys)}.")
+    named = {kind for pairs in rules.values() for pair in pairs for kind in pair} - {"*"}
+    for what, absent in [("relation", rules.keys() - set(keys)), ("type", named - set(types))]:
+        if absent:
+            logger.warning(f"allowed names {what}(s) that the graph lacks: {examples(sorted(absent))}.")
+
+    offends = np.zeros(len(found), dtype=bool)
+    for relation, group in found[found["relation"].isin(list(rules))].groupby("relation", observed=True):
+        pairs = rules[relation] + ([] if directed else [(target, source) for source, target in rules[relation]])
+        fits = np.zeros(len(group), dtype=bool)
+        for pair in pairs:
+            sources, targets = (((types == kind) | (kind == "*")).to_numpy() for kind in pair)
+            fits |= sources[group["source"]] & targets[group["target"]]
+        offends[group.index] = ~fits
+
+    cleaned, bad = graph.copy(), found[offends].reset_index(drop=True)
+    for relation in bad["relation"].unique():
+        del cleaned.obsp[relation]
+        for matrix in relation_matrices(found[~offends & (found["relation"] == relation)], graph.n_obs).values():
+            cleaned.obsp[relation] = matrix
+    ends = ["source", "target"]
+    offending = bad.assign(
+        **{end: graph.obs_names.to_numpy()[bad[end]] for end in ends},
+        **{f"{end}_type": types.to_numpy()[bad[end]] for end in ends},
+    )
+    unchecked = [key for key in keys if key not in rules]
+    logger.info(f"{len(bad):,} of {len(found):,} edges join the wrong types. Not checked: {examples(unchecked)}.")
+    return RelationCheck(offending, cleaned)
+
+
+def _pairs(relation: str, given: Any) -> list[Pair]:
+    def is_pair(value: object) -> bool:
+        return isinstance(value, tuple | list) and len(value) == 2 and all(isinstance(kind, str) for kind in value)
+
+    pairs = [given] if is_pair(given) or not isinstance(given, Collection) else list(given)
+    if not all(map(is_pair, pairs)):
+        raise ValueError(
+            f"allowed[{relation!r}] is {given!r}. Give a (source type, target type) pair, or a list of them."
+        )
+    return [(source, target) for source, target in pairs]

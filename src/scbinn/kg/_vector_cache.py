@@ -1,0 +1,45 @@
+"""Vectors of texts on disk. SQLite undoes a write that was cut short, and lets processes share the file."""
+
+import hashlib
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+
+class VectorCache:
+    """Keeps a vector under a hash of its model and its text."""
+
+    def __init__(self, folder: Path, model: bytes) -> None:
+        self._path, self._model = folder / "text_vectors.sqlite", model
+
+    def get(self, texts: list[str], encode: Callable[[list[str]], np.ndarray]) -> np.ndarray:
+        """Return a vector per text, and encode those that are not stored or fail their checksum."""
+        keys = {text: hashlib.sha256(self._model + text.encode()).digest() for text in texts}
+        found = {}
+        with self._open() as database:
+            for text, key in keys.items():
+                row = database.execute("SELECT vector, checksum FROM vectors WHERE key = ?", [key]).fetchone()
+                if row and zlib.crc32(key + row[0]) == row[1]:
+                    found[text] = row[0]
+        if missing := [text for text in keys if text not in found]:
+            found |= {text: row.astype("<f4").tobytes() for text, row in zip(missing, encode(missing), strict=True)}
+            rows = [(keys[text], found[text], zlib.crc32(keys[text] + found[text])) for text in missing]
+            with self._open() as database:
+                database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
+        return np.array([np.frombuffer(found[text], "<f4") for text in texts])
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, checksum INT)")
+                yield database
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise OSError(
+                f"The cache {self._path} cannot be used ({error}). Delete it, or pass another folder or cache=False."
+            ) from None
