@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scbinn._messages import check_choice, examples, logger
+from scbinn._slots import check_key
 
 from ._graph import check_graph, node_names, node_types
 
@@ -86,8 +87,7 @@ def keyword_labels(
     check_graph(graph)
     table, source = _as_table(vocabulary), vocabulary if isinstance(vocabulary, str) else "keyword_label"
     key = source if key_added is None else key_added
-    if not isinstance(key, str) or not key or "/" in key:
-        raise ValueError(f"key_added={key!r} must be a name without '/'.")
+    check_key(key)
     if (key in graph.obs or key in graph.uns) and keyword_record(graph, key) is None:
         raise ValueError(f"{key!r} already holds something else in .obs or .uns. Choose another key_added.")
     kinds = node_types(graph)

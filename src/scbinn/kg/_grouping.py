@@ -1,0 +1,51 @@
+"""A column of `obs` read as groups of nodes, whether `partition` or the user made it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scbinn._data import obs_column
+from scbinn._messages import examples
+
+from ._graph import check_graph
+
+
+def node_groups(graph: AnnData, key: str, argument: str) -> pd.Categorical:
+    """Return each node's group. Spaces around a name do not count, and a blank is no group."""
+    check_graph(graph)
+    column = obs_column(graph, key, argument)
+    if column.dtype.kind == "f" and (column.dropna() % 1 != 0).any():
+        raise ValueError(f"{argument}={key!r} holds measurements ({examples(column.dropna(), 3)}), not groups.")
+    given = pd.Categorical(column.astype("Int64") if column.dtype.kind == "f" else column)
+    names = [(name.strip() or None) if isinstance(name, str) else name for name in given.categories]
+    codes, categories = pd.Series([*names, None], dtype=object).factorize()
+    groups = pd.Categorical.from_codes(codes[given.codes], categories.tolist()).remove_unused_categories()
+    if groups.categories.empty:
+        raise ValueError(f"{argument}={key!r} is missing for every node.")
+    return groups
+
+
+def partition_rep(graph: AnnData, key: str) -> str | None:
+    """Return the `use_rep` that `partition` was given."""
+    record = graph.uns.get(key)
+    params = record.get("params") if isinstance(record, Mapping) else None
+    return params.get("use_rep") if isinstance(params, Mapping) else None
+
+
+def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """Make the (groups x nodes) matrix that sums over each group. A code of -1 is in none."""
+    nodes = np.flatnonzero(codes >= 0)
+    return sparse.csr_array((np.ones(len(nodes)), (codes[nodes], nodes)), shape=(n_groups, len(codes)))
+
+
+def gini(sizes: np.ndarray) -> float:
+    """Measure inequality: 0 for equal sizes, and towards 1 as one group takes every node.
+
+    >>> gini(np.array([5, 5])), gini(np.array([1, 3]))
+    (0.0, 0.25)
+    """
+    n = len(sizes)
+    return float(np.arange(1 - n, n, 2) @ np.sort(sizes) / (n * sizes.sum()))
