@@ -4,30 +4,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from anndata import AnnData
 from helpers import prepare, small_ontology, tissue, train
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.colors import to_hex
 from matplotlib.patches import PathPatch
 
 import scbinn as sb
-from scbinn._priors import bundled_ontology
 from scbinn.pl._style import AGAINST, TOWARDS
-
-
-@pytest.fixture(scope="module")
-def explained():
-    """Attributions of both signs over much of Reactome."""
-    rng = np.random.default_rng(0)
-    genes = bundled_ontology("reactome").annotations["gene"].unique()[::12]
-    adata = AnnData(rng.normal(size=(80, len(genes) + 50)))
-    adata.var_names, adata.obs["label"] = [*genes, *(f"x{i}" for i in range(50))], np.arange(80) % 2
-    sb.pp.pathway_masks(adata)
-    sb.model.BINN.setup_anndata(adata, labels_key="label")
-    model = train(adata)
-    adata.X = adata.X * np.where(np.arange(adata.n_vars) % 2, 2, -2) - 0.2
-    sb.tl.attribute(adata, model, check_scale=False)
-    sb.tl.attribute(adata, model, target=0, check_scale=False, key_added="zero")
-    return adata
 
 
 def test_gathering_loses_no_flow_and_keeps_the_strongest_pathways(explained):
@@ -107,6 +90,34 @@ def test_sankey_names_stay_apart_when_the_axes_shrink_afterwards(explained):
     ax.set_position((0, 0, 0.6, 0.5))
     ax.figure.canvas.draw()
     assert not any(a.overlaps(b) for a, b in combinations([text.get_window_extent() for text in ax.texts], 2))
+
+
+def test_each_compared_attribution_has_its_own_arrows(explained):
+    keys = ["binn", "zero"]
+    labels = [text.get_text() for text in sb.pl.sankey(explained, n_top=3, key=keys).texts]
+    for gene in set(sb.get.flows(explained, n_top=3, key=keys).query("level == 0")["source"]) - {"(other)"}:
+        shifts = [sb.get.attributions(explained, level=0, key=key).loc[gene, "shift"] for key in keys]
+        arrows = [label.split()[1] for label in labels if label.split()[0] == gene]
+        assert arrows == ["↑" if shift > 0 else "↓" for shift in shifts]
+
+
+def test_a_saved_sankey_keeps_its_text_and_the_users_settings(explained, tmp_path):
+    figure = sb.pl.sankey(explained, n_top=2).figure
+    for name in ["plot.svg", "plot.pdf"]:
+        figure.savefig(tmp_path / name)
+    assert ">Features</text>" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
+    pdf = (tmp_path / "plot.pdf").read_bytes()
+    assert b"/CIDFontType2" in pdf
+    assert b"/Type3" not in pdf
+    assert (plt.rcParams["pdf.fonttype"], plt.rcParams["svg.fonttype"]) == (3, "path")
+
+
+def test_a_page_of_a_longer_pdf_is_encoded_for_that_files_fonts(explained, tmp_path):
+    with plt.rc_context({"pdf.compression": 0}), PdfPages(tmp_path / "pages.pdf") as pages:
+        pages.savefig(sb.pl.sankey(explained, n_top=2).figure)
+    pdf = (tmp_path / "pages.pdf").read_bytes()
+    assert b"/Type3" in pdf
+    assert b"(\x00O" not in pdf  # "Outcome" for a TrueType font, with two bytes a letter.
 
 
 def test_bars_are_the_largest_scores(explained):

@@ -1,4 +1,4 @@
-"""Plots. Each takes an optional `ax` and returns the Axes."""
+"""Plots. Each takes an optional `ax` and returns the Axes, except `sankey_interactive`."""
 
 from ._attribution import attribution
 from ._branches import branches
@@ -10,6 +10,7 @@ from ._history import history
 from ._homophily import homophily
 from ._ranking import ranking
 from ._sankey import sankey
+from ._sankey_interactive import sankey_interactive
 from ._spatial import spatial
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "ranking",
     "roc",
     "sankey",
+    "sankey_interactive",
     "spatial",
 ]

@@ -1,13 +1,27 @@
 """Axes measured in points, for plots that are mostly text."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 _MARGIN = 4.0
+
+
+class PaperFigure(Figure):
+    """Saves text as text. By default matplotlib writes outlines into SVG, and Type 3 fonts into PDF."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Save with TrueType fonts, and leave the user's settings as they are."""
+        # PdfPages embeds its fonts when it closes, under the user's settings, and its pages must match them.
+        with plt.rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "svg.fonttype": "none"}):
+            super().savefig(fname, **options)
 
 
 class TextShrinker(Artist):

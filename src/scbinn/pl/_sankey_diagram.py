@@ -1,0 +1,157 @@
+"""Everything that a Sankey diagram shows, ready for matplotlib or plotly to draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from scbinn import _slots, get
+from scbinn._data import Data
+
+from ._labels import fitted, length
+from ._sankey_layout import GATHERED, OUTCOME, node_scores, node_table, place
+from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, literal
+
+NAMED, _PALE = 0.5, 0.13
+_FONT_SIZE, _MIN_FONT_SIZE = 9.0, 1.0
+_MAX_LINES = 3
+# In font sizes.
+_BAR, _LINE, _GAP, _HEADER, _CAPTION, _FOOTER, _OUTCOME_ROOM, _ARROW = 0.8, 1.3, 0.6, 2.5, 2.5, 2.0, 10.0, 1.2
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """In points from the top left. Labels, `texts` and `towards` are `literal`; names are as the user gave them."""
+
+    width: float
+    height: float
+    font: float
+    bar: float
+    # A row per key and drawn node: key, level, id, name, score, left, middle, size, color, label.
+    nodes: pd.DataFrame
+    # The flows in drawing order, with left, right, start, end, width, color, alpha and cut. One that `runs_on` ends
+    # in a term that is only passed on, and takes the place of its bar.
+    ribbons: pd.DataFrame
+    # The labels, captions and titles: x, y (their middle), text, size, align, bold, italic, and a label's `node`.
+    texts: pd.DataFrame
+    dividers: list[float]
+    towards: str
+
+
+def diagram(
+    data: Data,
+    *,
+    pathway: str | None,
+    n_top: int,
+    branch: str | None,
+    key: str | Sequence[str],
+    size: tuple[float, float] | None = None,
+) -> Diagram:
+    """Lay out `get.flows` in `size`, by default one that fits, with a panel for each key."""
+    keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
+    flows = get.flows(data, pathway=pathway, n_top=n_top, branch=branch, key=keys)
+    params = {each: _slots.read_attribution(data, each)["params"] for each in keys}
+    targets = {each: params[each]["target"] for each in keys}
+    last = flows["level"].max() + 1
+    flows.loc[flows["level"] == last - 1, "target"] = OUTCOME
+    nodes = node_table(flows)
+    scores = pd.DataFrame({each: node_scores(flows[flows["key"] == each], nodes) for each in keys})
+    shifts = {each: get.attributions(data, level=0, branch=branch, key=each)["shift"] for each in keys}
+    arrows = pd.concat({0: pd.DataFrame(shifts)}).reindex(nodes.index).map(arrow)
+    width, height = size or (113 + 205 * last, len(keys) * max(247, 85 + 39.5 * nodes.groupby("level").size().max()))
+
+    font = max(_MIN_FONT_SIZE, min(_FONT_SIZE, width / (20 * last + 10)))
+    while True:
+        # Gene names are short, so the first gap is narrower.
+        x = np.concatenate([[0], np.arange(last) + 0.7]) * (width - (_OUTCOME_ROOM + _BAR) * font) / (last - 0.3)
+        labels = _labels(nodes, arrows, scores, targets, np.diff(x, append=width) / font - _BAR - 0.5)
+        nodes["label_height"] = labels.map(lambda label: len(label.splitlines())).max(axis=1) * _LINE * font
+        panel = (height - (_HEADER + _FOOTER) * font) / len(keys) - _CAPTION * font
+        # Labels must leave the ribbons some height to vary in.
+        needed = (nodes["label_height"] + _GAP * font).groupby("level").sum().max()
+        if needed <= 0.9 * panel or font == _MIN_FONT_SIZE:
+            break
+        font = max(_MIN_FONT_SIZE, 0.93 * font)
+    ribbons, nodes, sizes = place(flows, nodes, panel, _GAP * font)
+
+    tops = pd.Series(_HEADER * font + np.arange(len(keys)) * (panel + _CAPTION * font), keys)
+    panels = [
+        nodes.assign(key=each, middle=top + nodes["middle"], size=sizes[each], score=scores[each], label=labels[each])
+        for each, top in tops.items()
+    ]
+    drawn = _nodes(pd.concat(panels).reset_index(), targets, x)
+    captions = [literal(f"{each}: " * (len(keys) > 1)) + contribution(params[each], " ", branch) for each in keys]
+    outcomes = set(targets.values())
+    return Diagram(
+        width=width,
+        height=height,
+        font=font,
+        bar=_BAR * font,
+        nodes=drawn,
+        ribbons=_ribbons(ribbons, nodes.index[nodes["repeat"]], x, _BAR * font, tops),
+        texts=_texts(drawn, pd.Series(captions, tops + panel + font), x, width, font),
+        dividers=(tops.iloc[1:] - _GAP * font / 2).tolist(),
+        towards="Towards " + (fitted(outcomes, 18, 1)[0] if len(outcomes) == 1 else "the outcome"),
+    )
+
+
+def _labels(
+    nodes: pd.DataFrame, arrows: pd.DataFrame, scores: pd.DataFrame, targets: dict[str, str], room: np.ndarray
+) -> pd.DataFrame:
+    """Write each node's name and score for each key. `room` is each column's width in font sizes."""
+    levels = nodes.index.get_level_values("level")
+    names = nodes["name"].copy()
+    # The pathways' columns are equally wide, and are shortened together so that no two of them look alike.
+    for part, width in [(levels == 0, room[0] - _ARROW), ((levels > 0) & (levels < levels.max()), room[1])]:
+        names[part] = fitted(names[part], width, _MAX_LINES)
+    outcomes = fitted(targets.values(), room[-1], _MAX_LINES)
+
+    def label(name: str, mark: str, score: float, width: float) -> str:
+        name, number = name + mark, f"({score:+z.{3 if abs(score) < 0.1 else 2}f})".replace("-", "\N{MINUS SIGN}")
+        return name + (" " if length(name.rpartition("\n")[2] + " " + number) <= width else "\n") + number
+
+    labels = {
+        key: list(map(label, [outcome, *names.iloc[1:]], arrows[key], scores[key], room[levels]))
+        for key, outcome in zip(targets, outcomes, strict=True)
+    }
+    return pd.DataFrame(labels, nodes.index).mask(nodes["repeat"], "", axis=0)
+
+
+def _nodes(nodes: pd.DataFrame, targets: dict[str, str], x: np.ndarray) -> pd.DataFrame:
+    nodes = nodes[~nodes["repeat"]].reset_index(drop=True)
+    return nodes.assign(
+        name=nodes["name"].mask(nodes["id"] == OUTCOME, nodes["key"].map(targets)),
+        left=x[nodes["level"]],
+        color=np.where(nodes["id"].isin(GATHERED), NEUTRAL, _colors(nodes["score"])),
+    )
+
+
+def _ribbons(ribbons: pd.DataFrame, repeats: pd.Index, x: np.ndarray, bar: float, tops: pd.Series) -> pd.DataFrame:
+    return ribbons.assign(
+        left=x[ribbons["level"]] + bar,
+        right=x[ribbons["level"] + 1],
+        start=ribbons["start"] + ribbons["key"].map(tops),
+        end=ribbons["end"] + ribbons["key"].map(tops),
+        color=_colors(ribbons["flow"]),
+        alpha=np.where(ribbons["source"].isin(GATHERED) | ribbons["target"].isin(GATHERED), _PALE, NAMED),
+        runs_on=pd.MultiIndex.from_arrays([ribbons["level"] + 1, ribbons["target"]]).isin(repeats),
+    ).sort_values("width", ascending=False)
+
+
+def _texts(nodes: pd.DataFrame, captions: pd.Series, x: np.ndarray, width: float, font: float) -> pd.DataFrame:
+    rows = []
+    for node in nodes.itertuples():
+        style = {"bold": node.id == OUTCOME, "italic": node.id in GATHERED, "node": node.Index}
+        rows.append({"x": node.left + (_BAR + 0.3) * font, "y": node.middle, "text": node.label} | style)
+    for y, caption in captions.items():
+        size = max(_MIN_FONT_SIZE, min(font, width / length(caption)))
+        rows.append({"x": width / 2, "y": y, "text": caption, "size": size, "align": "center"})
+    for left, title in zip(x, ["Features", *(f"Level {n}" for n in range(1, len(x) - 1)), "Outcome"], strict=True):
+        rows.append({"x": left, "y": font, "text": title, "size": 1.1 * font, "bold": True})
+    plain = {"size": font, "align": "left", "bold": False, "italic": False, "node": None}
+    return pd.DataFrame([plain | row for row in rows], dtype=object)
+
+
+def _colors(values: pd.Series) -> np.ndarray:
+    return np.where(values >= 0, TOWARDS, AGAINST)
