@@ -1,0 +1,83 @@
+"""The search for the shortest description: merges and sweeps in turn, as in Peixoto, Phys. Rev. E 89, 012804."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ._counts import Counts, Graph, as_graph, count
+from ._length import length
+from ._merges import merge
+from ._moves import as_state, sweep
+from ._proposals import list_members
+
+_MAX_BLOCKS, _MAX_CELLS = 1024, 2**25
+_SHRINK = 1.5
+_N_RESTARTS = 3
+# The temperature of each sweep. At 1, nodes roughly follow the posterior, which frees them from shallow minima.
+_BRIEF = (1.0, 1.0, 1.0, 0.0)
+_SLOW = (*np.linspace(1.3, 0.3, 25).tolist(), 0.0, 0.0)
+
+
+class _Fit(NamedTuple):
+    length: float
+    n_blocks: int
+    blocks: np.ndarray
+
+
+def block_model(layers: Sequence[sparse.csr_array], rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Return each node's block, and the description length in nats.
+
+    `layers` are symmetric matrices without loops, whose weights are ignored. There are at most 1,024 blocks, and fewer
+    beyond 32 layers (819 for 50), so that the table of blocks x blocks x layers stays within 128 MiB.
+    """
+    graph = as_graph(layers)
+    n_nodes, n_layers = graph.degrees.shape
+    cap = min(_MAX_BLOCKS, math.isqrt(_MAX_CELLS // n_layers))
+    counts = count(graph, np.arange(n_nodes))
+    while (n_blocks := len(counts.sizes)) > cap:
+        counts = merge(graph, counts, max(int(n_blocks / _SHRINK), cap), rng)
+    best = _bracket(graph, _settle(graph, counts, _BRIEF, rng), 1, rng)
+    for _ in range(_N_RESTARTS):
+        # Merges cannot be undone by single moves, so halve the blocks at random and let the halves drift apart.
+        halved = rng.permutation(best.n_blocks) < cap - best.n_blocks
+        labels = 2 * best.blocks + halved[best.blocks] * rng.integers(2, size=n_nodes)
+        counts = _settle(graph, count(graph, labels), _SLOW, rng)
+        best = _shortest(best, _bracket(graph, counts, math.ceil(best.n_blocks / _SHRINK), rng))
+    return best.blocks, best.length
+
+
+def _bracket(graph: Graph, counts: Counts, fewest: int, rng: np.random.Generator) -> _Fit:
+    """Descend to `fewest` blocks in large steps, bisect the gaps beside the best number, and anneal there."""
+    fits = [_fit(graph, counts)]
+    while (n_blocks := len(counts.sizes)) > fewest:
+        counts = _settle(graph, merge(graph, counts, max(int(n_blocks / _SHRINK), fewest), rng), _BRIEF, rng)
+        fits.append(_fit(graph, counts))
+    while True:
+        best = _shortest(*fits)
+        at = [fit.n_blocks for fit in fits].index(best.n_blocks)
+        gaps = [(fits[i].n_blocks - fits[i + 1].n_blocks, i) for i in (at - 1, at) if 0 <= i < len(fits) - 1]
+        gap, i = max(gaps, default=(0, 0))
+        if gap <= max(1, best.n_blocks // 16):
+            return _shortest(best, _fit(graph, _settle(graph, count(graph, best.blocks), _SLOW, rng)))
+        counts = merge(graph, count(graph, fits[i].blocks), fits[i].n_blocks - gap // 2, rng)
+        fits.insert(i + 1, _fit(graph, _settle(graph, counts, _BRIEF, rng)))
+
+
+def _settle(graph: Graph, counts: Counts, temperatures: Sequence[float], rng: np.random.Generator) -> Counts:
+    if len(counts.sizes) == 1:
+        return counts
+    state, members = as_state(graph, counts), list_members(counts)
+    for temperature in temperatures:
+        sweep(graph, state, members, rng.permutation(len(counts.blocks)), temperature, rng)
+    return count(graph, state.blocks)
+
+
+def _fit(graph: Graph, counts: Counts) -> _Fit:
+    return _Fit(length(graph, counts), len(counts.sizes), counts.blocks)
+
+
+def _shortest(*fits: _Fit) -> _Fit:
+    return min(fits, key=lambda fit: (fit.length, fit.n_blocks))
