@@ -28,7 +28,7 @@ def test_ribbons_have_the_flows_widths_and_signs(explained):
     assert len(ribbons) == len(flows)
     to_scale = [patch for patch in ribbons if not patch.get_hatch()]
     signs = np.array([{TOWARDS: 1, AGAINST: -1}[to_hex(patch.get_facecolor()[:3])] for patch in to_scale])
-    widths = signs * [np.diff(patch.get_path().vertices[[0, 7], 1]).item() for patch in to_scale]
+    widths = signs * [np.diff(patch.get_path().vertices[[0, -2], 1]).item() for patch in to_scale]
     scale = np.abs(widths).min() / abs(flows[0])
     assert set(signs) == {1, -1}
     assert all(np.isclose(flows, width / scale, rtol=1e-4).any() for width in widths)
@@ -51,7 +51,7 @@ def test_compared_attributions_share_their_nodes_and_scale(explained):
     assert first == second
     ribbons = [patch for patch in sb.pl.sankey(explained, n_top=4, key=keys).patches if isinstance(patch, PathPatch)]
     assert len(ribbons) == len(flows)
-    widths = np.array([np.ptp(patch.get_path().vertices[[0, 7], 1]) for patch in ribbons if not patch.get_hatch()])
+    widths = np.array([np.ptp(patch.get_path().vertices[[0, -2], 1]) for patch in ribbons if not patch.get_hatch()])
     sizes = flows["flow"].abs()
     assert all(np.isclose(sizes, width * sizes.min() / widths.min(), rtol=1e-4).any() for width in widths)
 

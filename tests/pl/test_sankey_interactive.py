@@ -110,7 +110,7 @@ def test_the_interactive_diagram_is_the_static_one(explained, follow):
     patches = [patch for patch in ax.patches if isinstance(patch, PathPatch)]
     for trace, patch in zip(ribbons(figure), patches, strict=True):
         corners = np.column_stack([trace.x, trace.y])[[0, -1]]
-        np.testing.assert_allclose(corners, patch.get_path().vertices[[0, 7]])
+        np.testing.assert_allclose(corners, patch.get_path().vertices[[0, -2]])
         assert bool(trace.fillpattern.shape) == bool(patch.get_hatch()) == trace.text.endswith("(not to scale)")
         if not patch.get_hatch():
             *rgb, alpha = map(float, trace.fillcolor[5:-1].split(","))

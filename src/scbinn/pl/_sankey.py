@@ -54,9 +54,7 @@ def sankey(
     ax.set(xlim=(0, plan.width), ylim=(plan.height, 0))
     ax.set_axis_off()
     for ribbon in plan.ribbons.itertuples():
-        ax.add_patch(_ribbon(ribbon))
-        if ribbon.runs_on:
-            ax.add_patch(Rectangle((ribbon.right, ribbon.end), plan.bar, ribbon.width, snap=False, **_look(ribbon)))
+        ax.add_patch(_ribbon(ribbon, plan.bar))
     for node in plan.nodes.itertuples():
         corner = (node.left, node.middle - node.size / 2)
         ax.add_patch(Rectangle(corner, plan.bar, node.size, color=node.color, linewidth=0.4, clip_on=False))
@@ -80,12 +78,13 @@ def sankey(
     return ax
 
 
-def _ribbon(ribbon: pd.Series) -> PathPatch:
+def _ribbon(ribbon: pd.Series, bar: float) -> PathPatch:
     middle = (ribbon.left + ribbon.right) / 2
     upper = [(ribbon.left, ribbon.start), (middle, ribbon.start), (middle, ribbon.end), (ribbon.right, ribbon.end)]
+    upper.append((ribbon.right + bar * ribbon.runs_on, ribbon.end))
     lower = [(x, y + ribbon.width) for x, y in reversed(upper)]
     curve = [Path.CURVE4] * 3
-    path = Path([*upper, *lower, upper[0]], [Path.MOVETO, *curve, Path.LINETO, *curve, Path.CLOSEPOLY])
+    path = Path([*upper, *lower, upper[0]], [Path.MOVETO, *curve, *[Path.LINETO] * 3, *curve, Path.CLOSEPOLY])
     return PathPatch(path, **_look(ribbon))
 
 
