@@ -1,6 +1,7 @@
 """The cells of a node or edge table as ids, numbers and attributes. Faults are refused by row."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +15,7 @@ _MANGLED = re.compile(
     r"|(?:19|20)\d\d-\d\d-\d\d(?:[ T][\d:]+)?|\d(?:[.,]\d+)?E\+\d\d",
     re.IGNORECASE,
 )
-_GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_NUMBER = r"-?(?:0|[1-9]\d{0,14})(?:[., ]\d+)*(?:[eE][-+]\d+)?"
 
 
 def refuse(column: pd.Series, bad: np.ndarray | pd.Series, fault: str, fix: str) -> None:
@@ -26,12 +27,17 @@ def refuse(column: pd.Series, bad: np.ndarray | pd.Series, fault: str, fix: str)
 
 
 def text(column: pd.Series) -> pd.Series:
-    """Return stripped text, which is empty where a value is missing. 1.0 is "1", as pandas reads ids beside gaps."""
+    """Return stripped text, which is empty where a value is missing."""
     codes, values = pd.factorize(column.astype(object))
-    texts = [int(value) if isinstance(value, float | np.floating) and value.is_integer() else value for value in values]
-    found = pd.Series(np.array([*(" ".join(str(each).split()) for each in texts), ""], object)[codes], dtype=object)
+    found = pd.Series(np.array([*map(_cell, values), ""], object)[codes], dtype=object)
     found.index, found.name, found.attrs = column.index, column.name, column.attrs
     return found
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float | np.floating) and value.is_integer():  # as pandas reads numeric ids beside gaps
+        return str(int(value))
+    return " ".join(unicodedata.normalize("NFC", str(value)).replace("\0", "").split())
 
 
 def ids(column: pd.Series, *, allow_dates: bool = True) -> pd.Series:
@@ -58,24 +64,29 @@ def optional_text(column: pd.Series) -> pd.Series:
 
 
 def numbers(column: pd.Series, decimal: str | None) -> pd.Series:
-    """Return floats, and NaN where a cell is blank. The decimal mark is the one in use, unless that is in doubt."""
+    """Return floats, and NaN where a cell is blank. The decimal mark is the one that fits, unless both do."""
     if column.dtype.kind in "biuf":
         return column.astype(float)
     found = optional_text(column)
     cells = found.fillna("").astype(str)
-    if decimal is None:
-        marked = cells.str.contains("[.,]")
-        decimal = "," if cells.str.contains(",").any() else "."
-        if (decimal == "," or column.attrs.get("separator") == ";") and cells[marked].str.fullmatch(_GROUPED).all():
-            refuse(found, marked, "could have decimals or thousands", 'Pass decimal="." or decimal=",".')
-        refuse(found, cells.str.contains(".", regex=False) & (decimal == ","), "mixes '.' and ','", "Pass decimal=.")
-    group = "," if decimal == "." else "."
-    grouped = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:\{group}\d{{3}})+(?:\{decimal}\d*)?")
-    plain = cells.mask(grouped, cells.str.replace(group, ""))
+    # Semicolons go with decimal commas, so there 1.234 may be a thousand too.
+    either = column.attrs.get("separator") == ";" or cells.str.contains(",").any()
+    readings = [_read(cells, mark) for mark in decimal or (".," if either else ".")]
+    best, *others = sorted(readings, key=lambda values: values.isna().sum())
+    refuse(found, found.notna() & best.isna(), "is not a number", "Write plain numbers with one decimal mark.")
+    for other in others:
+        if other.count() == best.count():
+            unclear = best.notna() & (best != other)
+            refuse(found, unclear, "could have decimals or thousands", 'Pass decimal="." or decimal=",".')
+    return best
+
+
+def _read(cells: pd.Series, decimal: str) -> pd.Series:
+    group = "[, ']" if decimal == "." else "[. ']"
+    grouped = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:[{decimal}]\d*)?")
+    plain = cells.mask(grouped, cells.str.replace(group, "", regex=True))
     values = pd.to_numeric(plain.str.replace(decimal, "."), errors="coerce").astype(float)
-    bad = found.notna() & (values.isna() | plain.str.contains(group, regex=False))
-    refuse(found, bad, "is not a number", f"Write plain numbers, such as 0{decimal}5.")
-    return values
+    return values.mask(plain.str.contains(group))
 
 
 def attribute(column: pd.Series, decimal: str | None) -> pd.Series:
@@ -92,11 +103,7 @@ def attribute(column: pd.Series, decimal: str | None) -> pd.Series:
         flags = found.str.lower().map({"true": True, "false": False})
         return flags.astype("boolean" if found.hasnans else bool)
     # Codes such as 007 stay text, and so do 296.2 and 296.20 side by side.
-    if (
-        from_file
-        and len(distinct)
-        and distinct.str.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:[.,]\d+)?(?:[eE][-+]\d+)?").all()
-    ):
+    if from_file and len(distinct) and distinct.str.fullmatch(_NUMBER).all():
         with suppress(ValueError):
             values = numbers(found, decimal)
             if distinct.str.fullmatch(r"-?\d+").all():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 from zipfile import BadZipFile
 
 import fsspec
@@ -16,7 +16,7 @@ import pandas as pd
 from scbinn._messages import examples
 from scbinn.io._text import FilePath, read_lines
 
-Table = FilePath | pd.DataFrame
+Table: TypeAlias = FilePath | pd.DataFrame
 _SEPARATORS = "\t,;|"
 _MAX_TITLE_LINES = 50
 

@@ -1,4 +1,6 @@
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -69,7 +71,10 @@ def node_frame(sheet: pd.DataFrame, *, decimal: str | None = None, allow_dates: 
     for role, default in [("name", index.to_numpy()), ("type", "node")]:
         given = optional_text(sheet[role]) if role in sheet else pd.Series(None, sheet.index, object)
         columns[role] = pd.Series(np.where(given.isna(), default, given), dtype=object)
+        if role == "type" and given.isna().any() and given.notna().any():
+            logger.warning(f"Some nodes have no type, and get the type 'node': {examples(index[given.isna()])}.")
     columns["type"] = columns["type"].astype("category")
+    _warn_if_alike("types", columns["type"].unique())
     others = sheet.drop(columns=["id", "name", "type"], errors="ignore")
     for key, (_, column) in zip(column_names(others.columns), others.items(), strict=True):
         column.attrs = sheet.attrs
@@ -85,6 +90,7 @@ def join(obs: pd.DataFrame, sheet: pd.DataFrame, *, decimal: str | None = None) 
     numbered["relation"] = ids(sheet["relation"]).to_numpy() if "relation" in sheet else "edge"
     numbered["weight"] = _weights(sheet["weight"], numbered["relation"], decimal) if "weight" in sheet else 1.0
 
+    _warn_if_alike("relations", numbered["relation"].unique())
     origin, unused = sheet.attrs["origin"], sheet.columns.difference(numbered.columns)
     if len(unused) and (absent := [role for role in ["relation", "weight"] if role not in sheet]):
         logger.warning(
@@ -107,8 +113,16 @@ def _positions(ends: pd.Series, known: pd.Index) -> np.ndarray:
     return positions
 
 
+def _warn_if_alike(what: str, names: Iterable[str]) -> None:
+    distinct = pd.Series(list(names), dtype=object)
+    if len(alike := distinct[distinct.map(_loosely).duplicated(keep=False)]):
+        logger.warning(
+            f"These {what} are spelled almost alike, and stay apart: {examples(sorted(alike, key=_loosely))}."
+        )
+
+
 def _loosely(name: str) -> str:
-    return name.casefold().removesuffix(".0").lstrip("0")
+    return re.sub(r"^0+|\.0$|[ ._]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _weights(column: pd.Series, relations: pd.Series, decimal: str | None) -> np.ndarray:
@@ -121,4 +135,6 @@ def _weights(column: pd.Series, relations: pd.Series, decimal: str | None) -> np
     refuse(column, weights < 0, "is negative", "Make each sign a relation, with positive weights.")
     extreme = (weights > limits.max) | ((weights > 0) & (weights < limits.tiny))
     refuse(column, extreme, "is beyond the range of float32", "Rescale the weights.")
+    if blank.any():
+        logger.info(f"The edges of {examples(relations[blank].unique())} have no weights, and get 1.")
     return np.where(blank, 1, weights)

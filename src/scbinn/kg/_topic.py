@@ -80,7 +80,8 @@ def extract_topic(
 
     - `ontology`, `seed` and `keyword` are 1 for the roots, the seeds, and names with a keyword. Descendants count for
       roots and keywords.
-    - `text` rises from 0 at `min_similarity` to 1, with the cosine between the name and its nearest prototype.
+    - `text` follows the cosine between the name and its nearest prototype: 0 up to `min_similarity`, and 1 from
+      halfway between that and 1.
     - `neighbors` combines half the relevance of each neighbour in the same way. After its first step, a path enters
       only types of node that it has not been through: from a symptom to its diseases and their genes, but not to
       their other symptoms. It never enters the roots' hierarchy or type, where the other parts decide.
@@ -167,7 +168,7 @@ def _resemblance(graph: AnnData, topic: Topic, use_rep: str | None, floor: float
     if use_rep is None or not topic.prototypes:
         return np.zeros(graph.n_obs)
     cosines = (node_vectors(graph, use_rep) @ embed_like(graph, use_rep, topic.prototypes).T).max(axis=1)
-    return np.clip((cosines - floor) / (1 - floor), 0, 1)
+    return np.clip(2 * (cosines - floor) / (1 - floor), 0, 1)
 
 
 def _spread(links: pd.DataFrame, own: np.ndarray, kinds: np.ndarray, passable: np.ndarray, n_hops: int) -> np.ndarray:
