@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from scbinn.kg._sbm import _search, block_model, description_length
+from scbinn.kg._sbm import _merges, _search, block_model, description_length
 from scbinn.kg._sbm._combinatorics import log_partitions, tabulate
 from scbinn.kg._sbm._counts import as_graph, count
 from scbinn.kg._sbm._length import matrix_cost
@@ -189,6 +189,15 @@ def test_components_beside_isolated_nodes():
     blocks, _ = block_model([cliques(30, 12, n_isolated=40)], np.random.default_rng(0))
     assert adjusted_rand_score(np.repeat(range(30), 12), blocks[:360]) == 1
     assert len(set(blocks[360:])) == 1
+
+
+def test_leaves_that_all_want_one_partner_merge_in_a_few_rounds(monkeypatch):
+    rounds = []
+    monkeypatch.setattr(_merges, "count", lambda *args: rounds.append(1) or count(*args))
+    graph = as_graph([layer(2000, [(0, leaf) for leaf in range(2000)])])
+    counts = count(graph, np.minimum(np.arange(2000), 500))
+    assert len(_merges.merge(graph, counts, 350, np.random.default_rng(0)).sizes) <= 400
+    assert len(rounds) <= 5
 
 
 def test_dense_tables_respect_the_cap(monkeypatch):

@@ -18,6 +18,7 @@ class Graph(NamedTuple):
     degrees: np.ndarray  # nodes x layers
     kinds: np.ndarray  # nodes x layers: a number for each distinct (layer, degree)
     n_edges: np.ndarray  # per layer
+    isolated: np.ndarray  # the nodes without an edge
     logs: Logs
 
 
@@ -58,6 +59,7 @@ def as_graph(layers: Sequence[sparse.csr_array]) -> Graph:
         degrees,
         kinds.reshape(degrees.shape).astype(np.int32),
         degrees.sum(axis=0, dtype=np.int64) // 2,
+        np.flatnonzero(~degrees.any(axis=1)),
         tabulate(max(n_nodes, *(layer.nnz for layer in layers))),
     )
 

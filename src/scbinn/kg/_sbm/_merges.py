@@ -25,13 +25,24 @@ def merge(graph: Graph, counts: Counts, n_blocks: int, rng: np.random.Generator)
 
 @kernel
 def _match(order: np.ndarray, partners: np.ndarray, n_merges: int) -> np.ndarray:
-    """Merge each block once at most. Chains of merges that are cheap one by one would snowball into a giant block."""
-    labels, taken = np.arange(len(partners)), np.zeros(len(partners), np.bool_)
+    """Merge each block once at most. Chains of merges that are cheap one by one would snowball into a giant block.
+
+    If few get their partner, blocks that want the same one pair up, or a star would lose just one leaf a round.
+    """
+    labels, taken, n_made = np.arange(len(partners)), np.zeros(len(partners), np.bool_), 0
     for r in order:
         s = partners[r]
-        if n_merges and not (taken[r] or taken[s]):
+        if n_made < n_merges and not (taken[r] or taken[s]):
             labels[r], taken[r], taken[s] = s, True, True
-            n_merges -= 1
+            n_made += 1
+    waiting = np.arange(len(partners))
+    for r in order:
+        if n_made < n_merges // 4 and not taken[r]:
+            s = waiting[partners[r]]
+            waiting[partners[r]] = r
+            if not taken[s]:
+                labels[r], taken[r], taken[s] = s, True, True
+                n_made += 1
     return labels
 
 

@@ -45,7 +45,9 @@ def propose(graph: Graph, blocks: np.ndarray, members: Members, node: int, rng: 
 
 @inlined
 def _any_neighbor(graph: Graph, node: int, rng: np.random.Generator) -> int:
-    return graph.neighbors[_draw(graph.starts, node, rng)] if graph.starts[node] < graph.starts[node + 1] else node
+    if graph.starts[node] == graph.starts[node + 1]:  # Isolated nodes would otherwise meet only by chance.
+        return graph.isolated[int(rng.random() * len(graph.isolated))]
+    return graph.neighbors[_draw(graph.starts, node, rng)]
 
 
 @inlined

@@ -15,7 +15,7 @@ from ._proposals import list_members
 
 _MAX_BLOCKS, _MAX_CELLS = 1024, 2**25
 _SHRINK = 1.5
-_N_RESTARTS = 3
+_N_RESTARTS = 4
 # The temperature of each sweep. At 1, nodes roughly follow the posterior, which frees them from shallow minima.
 _BRIEF = (1.0, 1.0, 1.0, 0.0)
 _SLOW = (*np.linspace(1.3, 0.3, 25).tolist(), 0.0, 0.0)
@@ -41,10 +41,7 @@ def block_model(layers: Sequence[sparse.csr_array], rng: np.random.Generator) ->
         counts = merge(graph, counts, max(int(n_blocks / _SHRINK), cap), rng)
     best = _bracket(graph, _settle(graph, counts, _BRIEF, rng), 1, rng)
     for _ in range(_N_RESTARTS):
-        # Merges cannot be undone by single moves, so halve the blocks at random and let the halves drift apart.
-        halved = rng.permutation(best.n_blocks) < cap - best.n_blocks
-        labels = 2 * best.blocks + halved[best.blocks] * rng.integers(2, size=n_nodes)
-        counts = _settle(graph, count(graph, labels), _SLOW, rng)
+        counts = _settle(graph, _split(graph, best, cap, rng), _SLOW, rng)
         best = _shortest(best, _bracket(graph, counts, math.ceil(best.n_blocks / _SHRINK), rng))
     return best.blocks, best.length
 
@@ -60,10 +57,22 @@ def _bracket(graph: Graph, counts: Counts, fewest: int, rng: np.random.Generator
         at = [fit.n_blocks for fit in fits].index(best.n_blocks)
         gaps = [(fits[i].n_blocks - fits[i + 1].n_blocks, i) for i in (at - 1, at) if 0 <= i < len(fits) - 1]
         gap, i = max(gaps, default=(0, 0))
-        if gap <= max(1, best.n_blocks // 16):
+        if gap <= max(1, best.n_blocks // 32):
             return _shortest(best, _fit(graph, _settle(graph, count(graph, best.blocks), _SLOW, rng)))
         counts = merge(graph, count(graph, fits[i].blocks), fits[i].n_blocks - gap // 2, rng)
         fits.insert(i + 1, _fit(graph, _settle(graph, counts, _BRIEF, rng)))
+
+
+def _split(graph: Graph, fit: _Fit, cap: int, rng: np.random.Generator) -> Counts:
+    """Cut blocks in two, since single moves cannot undo a wrong merge.
+
+    A node's side is the parity of its neighbour of lowest random rank, so nodes with the same partners stay together.
+    """
+    ranks, linked = rng.permutation(len(fit.blocks)), np.flatnonzero(np.diff(graph.starts))
+    sides = np.zeros_like(fit.blocks)
+    sides[linked] = np.minimum.reduceat(ranks[graph.neighbors], graph.starts[linked]) % 2
+    has_room = rng.permutation(fit.n_blocks) < cap - fit.n_blocks
+    return count(graph, 2 * fit.blocks + has_room[fit.blocks] * sides)
 
 
 def _settle(graph: Graph, counts: Counts, temperatures: Sequence[float], rng: np.random.Generator) -> Counts:
