@@ -30,5 +30,5 @@ bench: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[spatial]" --group dev
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[interactive,spatial,text]" --group dev
 	touch $@
