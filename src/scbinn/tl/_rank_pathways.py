@@ -40,7 +40,7 @@ def rank_pathways(
     target: Label | None = None,
     level: int = 1,
     n_seeds: int = 5,
-    n_permutations: int = 39,
+    n_permutations: int = 40,
     independent_rows: bool = False,
     n_jobs: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -68,8 +68,8 @@ def rank_pathways(
 
     Returns
     -------
-    A frame by term id, with the significant terms first and then by score: `name`; `score`, as in `get.attributions`
-    and averaged over the seeds; its 95% interval over seeds, `ci_low` to `ci_high`; `null`, the median score under
+    A frame by term id, ordered by significance, then by `pval`, then by score: `name`; `score`, as in
+    `get.attributions` and averaged over the seeds; its 95% interval over seeds, `ci_low` to `ci_high`; `null`, the median score under
     permuted labels; `pval`; `padj`, the false discovery rate; `n_features`; the `genes` that add most to it; and
     `same_as`, the names of the terms that have nearly the same measured features.
     """
@@ -126,7 +126,7 @@ def rank_pathways(
         genes=[genes.get(term, []) for term in terms.index],
         same_as=_same_as(members, terms["name"].to_numpy()),
     )
-    return table.iloc[np.lexsort((-score, padj >= _LEVEL))]
+    return table.iloc[np.lexsort((-score, pval, padj >= _LEVEL))]
 
 
 @dataclass(frozen=True)
@@ -170,14 +170,18 @@ class _Ranking:
         nodes, flows = summaries(node_tables(self.features, fitted.design), fitted.design, found, "")
         scores, carried = nodes[nodes["level"] == self.level].groupby("id")["score"].sum(), flows[flows["level"] == 0]
         for above in range(1, self.level):
-            parents = flows.loc[flows["level"] == above, ["branch", "source", "target"]].set_axis(
-                ["branch", "target", "parent"], axis=1
-            )
-            carried = carried.merge(parents).assign(target=lambda edges: edges.pop("parent"))
-            carried = carried[["branch", "source", "target", "flow"]]
+            carried = _passed_up(carried, flows[flows["level"] == above])
         texts = {"ids": scores.index, "term": carried["target"], "feature": carried["source"]}
         numbers = {"scores": scores.to_numpy(), "flow": carried["flow"].to_numpy()}
         return numbers | {key: column.to_numpy(dtype=str) for key, column in texts.items()}
+
+
+def _passed_up(carried: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
+    """Split what each feature adds to a unit among that unit's parents, by the sizes of the edges to them."""
+    sizes = edges["flow"].abs() + 1e-300
+    shares = edges.assign(flow=sizes / sizes.groupby([edges["branch"], edges["source"]]).transform("sum"))
+    paths = carried.merge(shares, left_on=["branch", "target"], right_on=["branch", "source"], suffixes=("", "_up"))
+    return paths[["branch", "source"]].assign(target=paths["target_up"], flow=paths["flow"] * paths["flow_up"])
 
 
 def _terms(
