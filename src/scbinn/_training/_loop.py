@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pandas as pd
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
@@ -26,7 +26,7 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
         logger.info(
             f"Waiting for {options.num_nodes} machines to meet, by SLURM or MASTER_ADDR, MASTER_PORT and NODE_RANK."
         )
-    with _quiet():
+    with quiet_lightning():
         alone = options.n_processes == 1
         trainer = Trainer(
             accelerator="cuda" if options.on_gpu else "cpu",
@@ -39,7 +39,10 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
             barebones=True,
         )
         plan.outcome_file = None if alone else ScratchFile()
-        interrupted = _run(trainer, plan)
+        try:
+            interrupted = run_trainer(trainer, plan)
+        finally:
+            plan.close_bar()
         if not plan.history and plan.outcome_file is not None and not interrupted:
             plan.outcome_file.file.seek(0)
             plan.history, plan.best = torch.load(plan.outcome_file.file, weights_only=True)
@@ -55,7 +58,7 @@ def run_epochs(plan: TrainingPlan) -> tuple[pd.DataFrame, int, int]:
     return pd.DataFrame(plan.history).set_index("epoch"), epoch, trainer.global_rank
 
 
-def _run(trainer: Trainer, plan: TrainingPlan) -> bool:
+def run_trainer(trainer: Trainer, plan: LightningModule) -> bool:
     """Fit, and tell whether the user interrupted. Lightning answers Ctrl-C by ignoring further ones and exiting."""
     handler = signal.getsignal(signal.SIGINT)
     try:
@@ -67,13 +70,11 @@ def _run(trainer: Trainer, plan: TrainingPlan) -> bool:
             raise
         signal.signal(signal.SIGINT, handler)
         return True
-    finally:
-        plan.close_bar()
     return False
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
     """Hold back Lightning's remarks on hardware, loaders and its own use of torch."""
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [each.level for each in loggers]
