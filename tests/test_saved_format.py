@@ -1,0 +1,71 @@
+"""What earlier releases saved. A failure here is a fault in the code: the files are never written again."""
+
+import gzip
+from pathlib import Path
+
+import anndata
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SETS
+
+import scbinn as sb
+
+FOLDER = Path(__file__).parent / "data" / "format1"
+
+
+def unpacked(name, tmp_path):
+    (tmp_path / name).write_bytes(gzip.decompress((FOLDER / f"{name}.gz").read_bytes()))
+    return tmp_path / name
+
+
+@pytest.fixture
+def cells(tmp_path):
+    return anndata.read_h5ad(unpacked("cells.h5ad", tmp_path))
+
+
+def assert_as_saved(table, name, atol=1e-5):
+    """Later releases may add columns."""
+    for title, expected in pd.read_csv(FOLDER / f"{name}.csv", keep_default_na=False).items():
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(table[title], expected, atol=atol, err_msg=title)
+        else:
+            assert table[title].tolist() == expected.tolist(), title
+
+
+def test_a_graph_model_predicts_the_same(cells):
+    predictions = sb.model.BINN.load(FOLDER / "cells").predict(cells)
+    assert_as_saved(predictions.reset_index(names="cell"), "cells_predictions")
+
+
+def test_a_pooled_model_of_two_branches_predicts_the_same(tmp_path):
+    mdata = mudata.read_h5mu(unpacked("samples.h5mu", tmp_path))
+    assert_as_saved(sb.model.BINN.load(FOLDER / "samples").predict(mdata).reset_index(), "samples_predictions")
+
+
+def test_stored_attributions_read_the_same_and_the_model_gives_them_again(cells):
+    sb.tl.attribute(cells, sb.model.BINN.load(FOLDER / "cells"), target="tumor", key_added="again")
+    for key, atol in [("binn", 1e-5), ("again", 5e-3)]:
+        assert_as_saved(sb.get.attributions(cells, key=key).reset_index(), "cells_attributions", atol)
+        assert_as_saved(sb.get.flows(cells, key=key), "cells_flows", atol)
+    np.testing.assert_allclose(sb.get.cell_scores(cells).X, sb.get.cell_scores(cells, key="again").X, atol=5e-3)
+    assert "in 20 labelled cells" in sb.pl.attribution(cells).get_xlabel()
+
+
+def test_stored_masks_and_setup_build_a_model(cells):
+    first, second = (mask.toarray() for mask in sb.get.masks(cells))
+    units = sb.get.terms(cells).query("level == 1")["id"]
+    found = {unit: set(cells.var_names[row]) for unit, row in zip(units, first, strict=True)}
+    assert found == {name: set(genes) for name, genes in SETS.items()} | {"unannotated:1": {"JCHAIN", "MALAT1"}}
+    assert second.astype(int).tolist() == [[1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 0, 0, 0, 1]]
+    assert sb.model.BINN(cells).classes == ["normal", "tumor"]
+
+
+def test_a_cross_validation_reads_the_same():
+    cv = sb.tl.CrossValidation.load(FOLDER / "cross_validation")
+    assert_as_saved(cv.scores, "cross_validation_scores")
+    assert_as_saved(cv.predictions, "cross_validation_predictions")
+    assert cv.homophily["adjusted"] == pytest.approx(0.605016, abs=1e-6)
+    assert cv.compare()["n_folds"].to_dict() == {"no graph": 3}
+    assert sb.get.roc(cv, models="GCN")["auroc"].iloc[0] == pytest.approx(cv.summary().loc["GCN", "auroc"])
