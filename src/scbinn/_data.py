@@ -137,10 +137,11 @@ def complete_column(data: Data, key: str, argument: str) -> pd.Series:
     return column
 
 
-def group_codes(data: Data, keys: Iterable[str], argument: str) -> np.ndarray:
-    """Return each cell's group as a number, in the order of the groups' names."""
-    text = pd.DataFrame({key: complete_column(data, key, argument).astype(str).to_numpy() for key in keys})
-    return text.groupby(list(text)).ngroup().to_numpy()
+def group_codes(data: Data, keys: Iterable[str], argument: str, *, allow_missing: bool = False) -> np.ndarray:
+    """Return each cell's group as a number, in the order of the groups' names. Missing values may be a group."""
+    read = obs_column if allow_missing else complete_column
+    text = pd.DataFrame({key: read(data, key, argument).astype(str).to_numpy() for key in keys})
+    return text.groupby(list(text), dropna=False).ngroup().to_numpy()
 
 
 def by_modality(data: Data, value: Any, argument: str) -> dict[str, Any]:

@@ -109,10 +109,7 @@ class Encoder:
             raise ValueError(f"shrinkage={self.shrinkage!r} must be finite and not negative.")
         if self.pace is not None and not 0 < self.pace < float("inf"):
             raise ValueError(f"pace={self.pace!r} must be positive.")
-        if self.cells is not None and not (
-            isinstance(self.cells, Mapping) and all(isinstance(key, str) for key in self.cells)
-        ):
-            raise TypeError(f"cells must map columns of obs to values, as in {{'lineage': 'T'}}, not {self.cells!r}.")
+        plain_cells(self.cells)
         for name, value in vars(self).items():
             object.__setattr__(self, name, _for_json(value))
 
@@ -121,7 +118,14 @@ class Encoder:
         """Describe the original graph BINN block: masked weights, propagation, BatchNorm, ReLU and dropout.
 
         Its spatial GAT is `Encoder.paper(conv="gat", n_heads=3, norm="layer")`. The paper states no dropout rate
-        for the blocks, and this has 0.2. Any other field can be given too.
+        for the blocks, and this has 0.2.
+
+        Parameters
+        ----------
+        mask_key, conv, n_heads
+            As in `Encoder`.
+        fields
+            Any other field, in place of the paper's.
         """
         block: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
         nothing_else: dict[str, Any] = {
@@ -133,6 +137,26 @@ class Encoder:
             "pace": 1.0,
         }
         return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
+
+
+def plain_cells(cells: Mapping[str, Any] | None) -> dict[str, list]:
+    """Spell out a choice of cells as a list of values by column.
+
+    >>> plain_cells({"lineage": "T", "day": (1, 2)})
+    {'lineage': ['T'], 'day': [1, 2]}
+    """
+    if cells is not None and not (isinstance(cells, Mapping) and all(isinstance(key, str) for key in cells)):
+        raise TypeError(f"cells must map columns of obs to values, as in {{'lineage': 'T'}}, not {cells!r}.")
+    return {key: each if isinstance(each, list) else [each] for key, each in _for_json(cells or {}).items()}
+
+
+def cells_in_words(cells: Mapping[str, Any] | None) -> str:
+    """Write a choice of cells for a caption.
+
+    >>> cells_in_words({"lineage": "T", "day": (1, 2)})
+    'lineage: T; day: 1, 2'
+    """
+    return "; ".join(f"{key}: {', '.join(map(str, values))}" for key, values in plain_cells(cells).items())
 
 
 def _for_json(value: Any) -> Any:

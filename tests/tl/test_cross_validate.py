@@ -22,14 +22,14 @@ def run(data, models=None, **options):
 @pytest.fixture
 def fits(monkeypatch):
     """The networks' weights, in the order of their fits."""
-    seen, fit = [], _study.fit
+    seen, fit = [], _study.split_and_fit
 
     def recorded(*args, **kwargs):
         fitted = fit(*args, **kwargs)
         seen.append(np.concatenate([each.numpy().ravel() for each in fitted.network.state_dict().values()]))
         return fitted
 
-    monkeypatch.setattr(_study, "fit", recorded)
+    monkeypatch.setattr(_study, "split_and_fit", recorded)
     return seen
 
 

@@ -6,6 +6,7 @@ from helpers import BRANCHES, GENES, SETS, cite_seq, prepare, prepare_cite, tiss
 import scbinn as sb
 from scbinn._evaluation._permutations import error_control, relabellings
 from scbinn._training import Outcome
+from scbinn.tl._ranking_fits import _passed_up
 
 
 def rank(data, encoders=None, **options):
@@ -27,6 +28,38 @@ def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
     assert best["ci_low"] < best["score"] < best["ci_high"]
     assert best["score"] > 2 * best["null"]
 
+    ax = sb.pl.ranking(table)
+    assert [bar.get_width() for bar in ax.patches] == table["score"].tolist()
+    np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], table[["ci_low", "ci_high"]])
+    names = table["name"].where(table["padj"] >= 0.05, table["name"] + " *")
+    assert [label.get_text() for label in ax.get_yticklabels()] == names.tolist()
+
+
+def test_terms_are_ordered_by_significance_then_pval_then_score(adata, monkeypatch):
+    def order(pval, padj):
+        monkeypatch.setattr(sb.tl._rank_pathways, "error_control", lambda *_: (np.array(pval), np.array(padj)))
+        return rank(adata, n_seeds=1, n_permutations=1, max_epochs=20)
+
+    # The terms are cycle, ifn, sugar and tcr, and ifn has the largest score.
+    assert order([0.03, 0.5, 0.01, 0.02], [0.04, 0.5, 0.9, 0.045]).index.tolist() == ["tcr", "cycle", "sugar", "ifn"]
+    tied = order([0.5] * 4, [0.6, 0.9, 0.7, 0.8])
+    assert (tied.index[0], tied["score"].is_monotonic_decreasing) == ("ifn", True)
+
+
+def test_a_features_flow_is_split_among_parents_by_the_sizes_of_their_edges():
+    columns = ["branch", "source", "target", "flow"]
+    carried = [("a", "g1", "u", 4.0), ("a", "g2", "u", -2.0), ("b", "g1", "u", 6.0)]
+    edges = [("a", "u", "p", 3.0), ("a", "u", "q", -1.0), ("b", "u", "p", 0.0), ("b", "u", "q", 0.0)]
+    found = _passed_up(pd.DataFrame(carried, columns=columns), pd.DataFrame(edges, columns=columns))
+    assert found.set_index(columns[:3])["flow"].to_dict() == {
+        ("a", "g1", "p"): 3,
+        ("a", "g1", "q"): 1,
+        ("a", "g2", "p"): -1.5,
+        ("a", "g2", "q"): -0.5,
+        ("b", "g1", "p"): 3,
+        ("b", "g1", "q"): 3,
+    }
+
 
 def test_too_few_donors_are_said_to_be_so(caplog):
     table = rank(prepare_cite(cite_seq(n_donors=4)), BRANCHES, level=2, n_seeds=1)
@@ -41,7 +74,7 @@ def test_values_and_risks(setup):
     mdata.obs["event"] = True
     mdata["rna"].obs["age"] = mdata["rna"].obs["age"] // 10 + 0.5
     setup = setup | {"task": None if "time_key" in setup else "regression"}
-    assert rank(prepare_cite(mdata, **setup), n_permutations=2, max_epochs=100).index[0] == "ifn"
+    assert rank(prepare_cite(mdata, **setup), n_permutations=2, max_epochs=100)["score"].idxmax() == "ifn"
 
 
 def drawn(values, groups, *, pooled=False, classes=(0, 1), n=20):

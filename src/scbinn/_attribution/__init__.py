@@ -6,8 +6,8 @@ over cases, so each batch explains its own cases' share, halo included, and the 
 SHAP values are the same, averaged over paths from training cells.
 """
 
-from ._integral import Attribution, PathIntegral
+from ._integral import PASSES_HELD, Attribution, PathIntegral
 from ._neighbors import split_by_sender
 from ._references import References, background_pool
 
-__all__ = ["Attribution", "PathIntegral", "References", "background_pool", "split_by_sender"]
+__all__ = ["PASSES_HELD", "Attribution", "PathIntegral", "References", "background_pool", "split_by_sender"]

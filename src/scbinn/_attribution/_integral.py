@@ -15,6 +15,7 @@ from scbinn._training import MIN_SHELF_BYTES, Batch, Batches, Cohort, Network, S
 from ._references import References
 from ._track import FeatureScores, Point, Track
 
+PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 _STEPS = (16, 32, 64, 128, 256, 512, 1024)
 _TOLERANCE = 0.005
 

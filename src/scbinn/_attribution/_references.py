@@ -19,11 +19,14 @@ class References:
     """Standardised (references x features) by branch. In each of `n_rounds`, every cell takes another one.
 
     `first` is where each cell starts among them, as a share, so that a cell's draws do not depend on its batch.
+    Cells that `is_other` marks take theirs from `other_rows`.
     """
 
     rows: Mapping[str, np.ndarray]
     n_rounds: int = 1
     first: np.ndarray | None = None
+    other_rows: Mapping[str, np.ndarray] | None = None
+    is_other: np.ndarray | None = None
 
     @classmethod
     def drawn(cls, pools: Mapping[str, np.ndarray], order: np.ndarray, n_draws: int, rng: np.random.Generator) -> Self:
@@ -36,7 +39,14 @@ class References:
         """Return the references of a part's cells in one round."""
         rows, cells = self.rows[name], part.rows.cpu().numpy()
         first = np.zeros(len(cells)) if self.first is None else self.first[cells]
-        picks = ((first * len(rows)).astype(int) + draw * len(rows) // self.n_rounds) % len(rows)
+
+        def among(n: int) -> np.ndarray:
+            return ((first * n).astype(int) + draw * n // self.n_rounds) % n
+
+        picks = among(len(rows))
+        if self.other_rows is not None and self.is_other is not None:
+            picks = np.where(self.is_other[cells], len(rows) + among(len(self.other_rows[name])), picks)
+            rows = np.vstack([rows, self.other_rows[name]])
         return Start(part, part.x.offset.new_tensor(rows), torch.from_numpy(picks).to(part.rows))
 
 

@@ -35,6 +35,19 @@ class CrossValidation:
         `tl.homophily` of the graph, where there is one and the labels are classes.
     params
         The `task`, `classes`, the `target` class of two, which models are `baselines`, and the protocol.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> models = {"prior": sb.Encoder(conv=None), "shuffled": sb.Encoder(conv=None, mask="shuffled")}
+    >>> cv = sb.tl.cross_validate(adata, models, n_folds=2, n_repeats=1, baselines=False, max_epochs=10)
+    >>> sorted(cv.summary().index)
+    ['prior', 'shuffled']
+    >>> list(cv.compare("prior").loc["shuffled"].index)
+    ['difference', 'ci_low', 'ci_high', 'pval', 'n_folds']
     """
 
     scores: pd.DataFrame
@@ -103,7 +116,15 @@ class CrossValidation:
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(f"{model} less")
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Save as JSON and plain arrays in a new or empty folder, or with `overwrite` in place of earlier results."""
+        """Save as JSON and plain arrays.
+
+        Parameters
+        ----------
+        folder
+            A new or empty folder.
+        overwrite
+            Whether to replace results that are already there.
+        """
         homophily = (
             None if self.homophily is None else self.homophily.astype(object).where(self.homophily.notna(), None)
         )
@@ -122,7 +143,13 @@ class CrossValidation:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote. Nothing is unpickled."""
+        """Read saved results. Nothing is unpickled.
+
+        Parameters
+        ----------
+        folder
+            What `save` wrote.
+        """
         description, arrays = read_folder(Path(folder).expanduser(), _KIND)
         scores, predictions = (
             pd.DataFrame(

@@ -12,7 +12,7 @@ from scipy import sparse
 from scbinn._knn import KnnRecipe
 from scbinn._messages import quietly
 from scbinn._priors import boolean_matrix
-from scbinn._training import Batches, FitOptions, Footprint, Problem, fit, plan_regions, validation_split
+from scbinn._training import FitOptions, Problem, split_and_fit
 from scbinn.nn._kernels import kernel_threads
 
 from ._baselines import Baseline, Inputs
@@ -57,7 +57,7 @@ class Study:
         """Hash all that one model's results depend on."""
         recipe = self.recipe and (self.recipe.n_neighbors, self.recipe.metric, self.recipe.groups, self.recipe.points)
         settings = repr(self.options[name]), self.baselines.get(name), recipe, self.transductive, self.seed
-        return str(joblib.hash((self.problems[name].mark(), settings)))
+        return str(joblib.hash((self.problems[name].mark, settings)))
 
     def run(self, job: Fit) -> dict[str, np.ndarray]:
         """Fit without a fold, and return the `outputs` for its cases, `n_parameters` and `seconds`."""
@@ -85,12 +85,8 @@ class Study:
         options: FitOptions,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, int]:
-        cohort = problem.cohort
-        validation = validation_split(cohort, problem.outcome, training, options.held_out, rng)
-        senders = held_out if self.transductive else None
-        fitted = fit(problem, training & ~validation, validation, options, rng, senders=senders)
-        regions = plan_regions(cohort, held_out, Footprint.of(fitted.design, cohort), None, senders=training)
-        outputs = fitted.network.predict(Batches.load(cohort, fitted.scalers, regions), len(held_out))
+        fitted = split_and_fit(problem, training, options, rng, senders=held_out if self.transductive else None)
+        outputs = fitted.network.predict(fitted.batches(problem.cohort, held_out, senders=training), len(held_out))
         size = sum(weight.numel() for weight in fitted.network.parameters())
         return (outputs.softmax(dim=1) if problem.outcome.classes else outputs).numpy(), size
 

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -41,6 +42,14 @@ class Hierarchy:
     def units(self, level: int) -> pd.DataFrame:
         """Return the rows of `terms` at one level."""
         return self.terms[self.terms["level"] == level]
+
+    def is_wired(self) -> np.ndarray:
+        """Tell whether each feature feeds any unit."""
+        return self.masks[0].sum(axis=0) > 0
+
+    def reaches(self) -> list[sparse.csr_array]:
+        """Return (units x features) for each level: which features have a path to which units."""
+        return list(accumulate(self.masks, lambda below, mask: mask @ below))
 
     def pathway_counts(self) -> np.ndarray:
         """Count the annotated level-1 units that each feature feeds."""

@@ -66,7 +66,13 @@ class Ontology:
             raise ValueError(f"relations has a cycle (child -> parent): {cycle}. Remove one of these edges.") from None
 
     def gene_sets(self, *, direct: bool = False) -> dict[str, set[str]]:
-        """Return the genes that each term holds, or with `direct` only those annotated to the term itself."""
+        """Return the genes that each term holds.
+
+        Parameters
+        ----------
+        direct
+            Whether to give only those annotated to the term itself, and not its descendants'.
+        """
         genes: dict[str, set[str]] = {term: set() for term in self.names}
         for term, gene in self.annotations.to_numpy():
             genes[term].add(gene)

@@ -48,7 +48,7 @@ class Design:
         """Fill in the settings that depend on how much training data there is for each feature."""
         branches = {}
         for name, (encoder, hierarchy) in self.branches.items():
-            p = np.count_nonzero(hierarchy.masks[0].sum(axis=0))
+            p = np.count_nonzero(hierarchy.is_wired())
             # Dropout is a ridge penalty that, unlike a prior, does not fade as data grows. So its rate has to.
             rate = min(0.5, p / (p + n_cases)) if encoder.gene_dropout is None else encoder.gene_dropout
             # With few cells, upper levels that learn fast would stake everything on a few pathways.

@@ -12,6 +12,7 @@ from scbinn._scaling import Scaler
 from scbinn.nn._kernels import kernel_threads
 
 from ._batch import Batches
+from ._cohort import Cohort
 from ._design import Design
 from ._loop import run_epochs
 from ._memory import Footprint
@@ -20,9 +21,10 @@ from ._objective import objective
 from ._options import FitOptions
 from ._plan import TrainingPlan
 from ._problem import Problem
-from ._reference import ClassMeans, class_means
+from ._reference import ClassMeans, class_means, sides
 from ._regions import Region, plan_regions
 from ._seed import seeded
+from ._split import validation_split
 
 _MANY_BATCHES = 8
 
@@ -39,6 +41,26 @@ class Fitted:
     best_epoch: int
     degree: float
     rank: int = 0
+
+    def batches(
+        self, cohort: Cohort, cases: np.ndarray, *, senders: np.ndarray | None = None, copies: int = 1
+    ) -> Batches:
+        """Load some cases as the training cases were loaded. `copies` is as in `Footprint.of`."""
+        regions = plan_regions(cohort, cases, Footprint.of(self.design, cohort, copies=copies), None, senders=senders)
+        return Batches.load(cohort, self.scalers, regions)
+
+
+def split_and_fit(
+    problem: Problem,
+    among: np.ndarray,
+    options: FitOptions,
+    rng: np.random.Generator,
+    *,
+    senders: np.ndarray | None = None,
+) -> Fitted:
+    """Train on some cases, less those that the options hold out for validation."""
+    validation = validation_split(problem.cohort, problem.outcome, among, options.held_out, rng)
+    return fit(problem, among & ~validation, validation, options, rng, senders=senders)
 
 
 def fit(
@@ -101,7 +123,7 @@ def fit(
             values = network.predict(seen, len(values))[:, 0].numpy()
             network.centre.fill_(-np.nanmean(values))
         if outcome.task != "classification":
-            values = np.where(np.isnan(values), np.nan, values > np.nanmean(values[training]))
+            values = sides(values, np.nanmean(values[training]))
         means = {name: class_means(seen, name, cohort, values, max(2, len(outcome.classes))) for name in network.names}
     return Fitted(design, network, scalers, means, history, best_epoch, degree, rank)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import joblib
 import numpy as np
@@ -27,8 +28,9 @@ class Problem:
         """About how large it is. Dask sends an argument once, not with every task, if it knows it to be large."""
         return 2**20 + 8 * sum(values.n_stored for values in self.cohort.values.values())
 
+    @cached_property
     def mark(self) -> str:
-        """Hash all of it."""
+        """A hash of all of it."""
         cohort, branches = self.cohort, self.design.branches
         values = [
             (each.cells, [joblib.hash((x.indptr, x.indices, x.data)) for x in each]) for each in cohort.values.values()

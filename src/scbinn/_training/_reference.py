@@ -27,6 +27,11 @@ class ClassMeans(NamedTuple):
         return np.average(self.means, axis=0, weights=weights, keepdims=True)
 
 
+def sides(values: np.ndarray, centre: float) -> np.ndarray:
+    """Turn values or risks into their two classes: 0 up to `centre`, and 1 above it. NaN stays."""
+    return np.where(np.isnan(values), np.nan, values > centre)
+
+
 def class_means(batches: Batches, name: str, cohort: Cohort, classes: np.ndarray, n_classes: int) -> ClassMeans:
     """Average one branch's cells. `classes` has a number or NaN for each case."""
     shape = n_classes, len(batches.offset)

@@ -27,6 +27,17 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     `n_features` (how many measured features reach the unit). A MuData's features are "modality:name", and have a
     `modality`. A feature's `shift` is how many standard deviations it lies above the reference in those cells. Each
     level's scores add up to the mean change in output from the reference.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> term = sb.get.attributions(adata).loc["R-HSA-913531"]
+    >>> print(term["name"], term["n_features"], term["score"] > 0)
+    Interferon Signaling 25 True
     """
     scores = summed(*read_branches(data, key, branch))[0]
     check_choice("level", level, range(scores["level"].max() + 1))
@@ -52,6 +63,16 @@ def attributions_by_modality(
     -------
     A row per term and modality that feeds it, best term first: `id`, `name`, `modality` (empty for an AnnData) and
     `score`. Without attention or LayerNorm, a term's rows add up to its score in `attributions`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> list(sb.get.attributions_by_modality(adata))
+    ['id', 'name', 'modality', 'score']
     """
     nodes, edges = read_branches(data, key, branch)
     check_choice("level", level, range(1, nodes["level"].max() + 1))

@@ -3,6 +3,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from scbinn._encoder import cells_in_words
+
 if TYPE_CHECKING:
     from scbinn.model import BINN
 
@@ -20,16 +22,25 @@ def branches(model: "BINN") -> pd.DataFrame:
     A row per branch: the `cells` that it reads, in words; its encoder's `mask_key`, `mask`, `conv` and `n_heads`;
     `n_features`; the `widths` of its levels, for one head; `n_embedding`, which is missing if there is nothing to
     fuse; and `pool`, which is missing unless cells are pooled into samples.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> model = sb.model.BINN(adata, {"T": sb.Encoder(conv=None, cells={"lineage": "T"})})
+    >>> sb.get.branches(model).loc["T", "cells"]
+    'lineage: T'
     """
     if not hasattr(model, "_state"):  # Importing BINN would load torch.
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")
     design, network, rows = (model._state.fitted or model._state).design, model.module, {}
     for (name, (encoder, hierarchy)), head in zip(design.branches.items(), network.heads, strict=True):
-        cells = [f"{key}: {', '.join(map(str, np.ravel(values)))}" for key, values in (encoder.cells or {}).items()]
         rows[name] = {
-            "cells": "; ".join(cells) or "all cells",
+            "cells": cells_in_words(encoder.cells) or f"all {model._state.setup.rows}",
             **{field: getattr(encoder, field) for field in ["mask_key", "mask", "conv", "n_heads"]},
-            "n_features": np.count_nonzero(hierarchy.masks[0].sum(axis=0)),
+            "n_features": np.count_nonzero(hierarchy.is_wired()),
             "widths": tuple(mask.shape[0] for mask in hierarchy.masks),
             "n_embedding": None if network.fusion is None else head.out_features,
             "pool": encoder.pool if design.pooled else None,

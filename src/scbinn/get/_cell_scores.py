@@ -33,6 +33,16 @@ def cell_scores(
     Cells by terms. `var_names` are the names, followed by the id where another term or an `obs` column has the same,
     and `var` has `id` and `name`. It has the data's `obs`, colours, embeddings, coordinates, images and spatial graph.
     What a MuData's modality holds is under "modality:key", and under "key" too if that can mean only one thing.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> sb.get.cell_scores(adata, "R-HSA-913531").var_names.tolist()
+    ['Interferon Signaling']
     """
     values, names = read_scores(data, terms, level, key)
     obs = _obs(data)

@@ -36,6 +36,16 @@ def roc(
     -------
     A row per `model` and point: `fpr` in steps of 0.001, and the mean `tpr`. A model's rows repeat the `target`, the
     mean and SD of its folds' exact areas (`auroc`, `auroc_sd`), the class's mean `prevalence`, and `n_folds`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> sb.get.roc(cv, target="case")[["fpr", "tpr"]].iloc[[0, -1]].values.tolist()
+    [[0.0, 0.0], [1.0, 1.0]]
     """
     return _mean_curves(cv, target, models, _roc, ("fpr", "tpr", "auroc"))
 
@@ -53,6 +63,17 @@ def precision_recall(
     Returns
     -------
     As `get.roc`, with `recall`, `precision`, `auprc` and `auprc_sd`. The precision of chance is `prevalence`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> curve = sb.get.precision_recall(cv, target="case")
+    >>> bool((curve["auprc"] > curve["prevalence"]).all())
+    True
     """
     return _mean_curves(cv, target, models, _precision_recall, ("recall", "precision", "auprc"))
 

@@ -43,6 +43,16 @@ def flows(
     `target_name`, and the `key` if that is a list. The top level's target is the class. Every level carries the same
     total, and without attention or LayerNorm, which pass credit between the units of a level, what flows into a unit
     flows out of it.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> sb.get.flows(adata, pathway="Interferon Signaling").query("level == 1")["target_name"].tolist()
+    ['Cytokine Signaling in Immune system']
     """
     keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
     if not keys:

@@ -36,6 +36,17 @@ def attributions_by(
     -------
     A row per group and term: the `groupby` columns, `id`, `name`, the mean `score`, `share_positive` (of the cells),
     `n_cells` and, if samples are pooled, `n_samples`. A `groupby` column of the same name gets the prefix "obs_".
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> table = sb.get.attributions_by(adata, "label", terms="Interferon Signaling")
+    >>> table.sort_values("score")["label"].tolist()
+    ['control', 'case']
     """
     values, names = read_scores(data, terms, level, key)
     columns = [groupby] if isinstance(groupby, str) else list(groupby)

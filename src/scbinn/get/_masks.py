@@ -8,12 +8,25 @@ from scbinn._data import Data
 def mapping(data: Data, key: str = "reactome") -> pd.DataFrame:
     """Tell what each feature was taken to be.
 
+    Parameters
+    ----------
+    data, key
+        As in `masks`.
+
     Returns
     -------
     A row per feature, in the data's order: `modality` (empty for an AnnData), `feature`, `genes` (a list of current
     symbols), `status`, and `n_pathways`, the number of annotated level-1 units that it feeds. The status is "symbol",
     "id", "alias", "antibody", "synonym" or "projected" (through orthologs), or else "ambiguous", "no ortholog",
     "unknown", "control", "hashtag" or, in a modality without masks, "left out".
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.get.mapping(adata)["status"].value_counts().to_dict()
+    {'symbol': 60}
     """
     counts = _slots.read_hierarchy(data, key).pathway_counts()
     return _slots.read_mapping(data, key).assign(n_pathways=counts)
@@ -24,10 +37,40 @@ def masks(data: Data, key: str = "reactome") -> list[sparse.csr_array]:
 
     The first has a column per feature, in the data's order. Units that no feature reaches any longer are left out.
     `terms` names the rows.
+
+    Parameters
+    ----------
+    data
+        Has been through `pp.pathway_masks`.
+    key
+        The key that it wrote.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> first, second, third = sb.get.masks(adata)
+    >>> first.shape == (second.shape[1], adata.n_vars)
+    True
     """
     return _slots.read_hierarchy(data, key).masks
 
 
 def terms(data: Data, key: str = "reactome") -> pd.DataFrame:
-    """List the units in the order of the masks' rows: `id`, `name`, `level`, and whether it is `annotated`."""
+    """List the units in the order of the masks' rows: `id`, `name`, `level`, and whether it is `annotated`.
+
+    Parameters
+    ----------
+    data, key
+        As in `masks`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.get.terms(adata).query("name == 'Immune System' and level == 3")["id"].item()
+    'R-HSA-168256'
+    """
     return _slots.read_hierarchy(data, key).terms

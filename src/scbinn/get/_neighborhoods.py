@@ -13,6 +13,14 @@ def neighborhoods(data: Data, labels_key: str, *, graph_key: str) -> pd.DataFram
     ----------
     data, labels_key, graph_key
         As in `tl.homophily`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.spatial_neighbors(adata, library_key="donor")
+    >>> sb.get.neighborhoods(adata, "label", graph_key="spatial").idxmax(axis=1).to_dict()
+    {'case': 'case', 'control': 'control'}
     """
     edges, classes = labelled_edges(data, labels_key, graph_key)
     shares = pd.crosstab(edges["receiver"], edges["sender"], normalize="index")

@@ -13,7 +13,7 @@ _WEIGHT = re.compile(r",-?\d+(\.\d+)?$")  # Enrichr writes "CD3E,1.0".
 
 
 def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
-    """Read flat gene sets from a GMT file, plain, gzipped or zipped.
+    r"""Read flat gene sets from a GMT file, plain, gzipped or zipped.
 
     Parameters
     ----------
@@ -25,6 +25,16 @@ def read_gmt(path: FilePath, *, description: bool | None = None) -> Ontology:
     Returns
     -------
     An ontology without relations. A set's id is its name, or its Reactome id in Reactome's own files.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import scbinn as sb
+    >>> with TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "sets.gmt").write_text("T cells\tna\tCD3E\tLCK\nB cells\tna\tCD19\n")
+    ...     sb.io.read_gmt(Path(folder, "sets.gmt"))
+    Ontology with 2 terms and 3 genes (sets.gmt)
     """
     rows = dict(read_rows(path, 2, comment="#"))
     if description is None:

@@ -13,7 +13,7 @@ _GAF_FIELDS = 15
 
 
 def read_go(obo: FilePath, gaf: FilePath, *, namespace: str, electronic: bool = True) -> Ontology:
-    """Read one namespace of the Gene Ontology, with its `is_a` and `part_of` relations.
+    r"""Read one namespace of the Gene Ontology, with its `is_a` and `part_of` relations.
 
     Obsolete terms and negated (`NOT`) annotations are left out, and alternative ids resolve to their term.
 
@@ -27,6 +27,18 @@ def read_go(obo: FilePath, gaf: FilePath, *, namespace: str, electronic: bool = 
         "biological_process", "molecular_function" or "cellular_component", or "BP", "MF" or "CC".
     electronic
         Whether to keep annotations that no curator has reviewed (evidence code IEA).
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import scbinn as sb
+    >>> with TemporaryDirectory() as folder:
+    ...     obo, gaf = Path(folder, "go.obo"), Path(folder, "human.gaf")
+    ...     _ = obo.write_text("ontology: go\n\n[Term]\nid: GO:0006955\nnamespace: biological_process\n")
+    ...     _ = gaf.write_text("UniProtKB\tP06239\tLCK\tinvolved_in\tGO:0006955\t\tIDA" + "\t" * 10)
+    ...     sb.io.read_go(obo, gaf, namespace="BP").gene_sets()
+    {'GO:0006955': {'LCK'}}
     """
     namespace = _NAMESPACES.get(namespace.lower(), namespace)
     check_choice("namespace", namespace, _NAMESPACES.values())

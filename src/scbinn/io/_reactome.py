@@ -15,7 +15,7 @@ _TRANSCRIPT_OR_PROTEIN = re.compile(r"ENS[A-Z]*[TP]\d")
 
 
 def read_reactome(folder: FilePath, *, species: str = "Homo sapiens") -> Ontology:
-    """Read a Reactome release from the files on its download page.
+    r"""Read a Reactome release from the files on its download page.
 
     Parameters
     ----------
@@ -25,6 +25,22 @@ def read_reactome(folder: FilePath, *, species: str = "Homo sapiens") -> Ontolog
         `Ensembl2Reactome.txt`, or their `_All_Levels` forms.
     species
         The species, as Reactome writes it.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> import scbinn as sb
+    >>> files = {
+    ...     "ReactomePathways.txt": "R-HSA-1\tImmunity\tHomo sapiens\nR-HSA-2\tInterferon\tHomo sapiens",
+    ...     "ReactomePathwaysRelation.txt": "R-HSA-1\tR-HSA-2",
+    ...     "ReactomePathways.gmt": "Interferon\tR-HSA-2\tISG15\tMX1",
+    ... }
+    >>> with TemporaryDirectory() as folder:
+    ...     for name, text in files.items():
+    ...         _ = Path(folder, name).write_text(text)
+    ...     sorted(sb.io.read_reactome(folder).gene_sets()["R-HSA-1"])
+    ['ISG15', 'MX1']
     """
     folder = Path(folder).expanduser()
     pathways = _rows(_find(folder, ["ReactomePathways.txt*"]), 3, id_fields=[0])

@@ -1,4 +1,3 @@
-import inspect
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -8,31 +7,20 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 from mudata import MuData
 from scvi.model.base import BaseModelClass
 
-from scbinn import _slots
 from scbinn._data import Data, check_data, qualified
 from scbinn._labels import ClassWeight, Label
-from scbinn._messages import check_choice, examples
 from scbinn._scaling import Normalize
 from scbinn._store import read_folder, write_folder
-from scbinn._training import (
-    FitOptions,
-    Fitted,
-    Network,
-    Task,
-    available_bytes,
-    fit,
-    too_large,
-    validation_split,
-)
+from scbinn._training import FitOptions, Fitted, Network, Task, fit, validation_split
 from scbinn.nn._kernels import kernel_threads
 
 from ._branches import Encoders
 from ._inputs import Inputs, read_inputs, read_problem
+from ._outputs import attending, attention_table, latent_columns, latent_table, prediction_table
 from ._report import report_split, summary
 from ._setup import Setup
 from ._state import State
@@ -59,6 +47,24 @@ class BINN(BaseModelClass):
         The rows of `data` that the last call of `train` used for each.
     trials
         What `tl.tune` tried, if the model is from there. It is not saved.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.pp.spatial_neighbors(adata, library_key="donor")
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor", graph_key="spatial")
+    >>> model = sb.model.BINN(adata)
+    >>> model.train(max_epochs=30)
+    >>> list(model.predict())
+    ['case', 'control']
+    >>> with TemporaryDirectory() as folder:
+    ...     model.save(folder)
+    ...     loaded = sb.model.BINN.load(folder)
+    >>> loaded.predict(adata).equals(model.predict())
+    True
     """
 
     trials: pd.DataFrame | None = None
@@ -234,7 +240,7 @@ class BINN(BaseModelClass):
         cohort, outcome = problem.cohort, problem.outcome
         validation = validation_split(cohort, outcome, cohort.covered, options.held_out, generator)
         training = cohort.covered & ~validation
-        report_split(cases, cohort, outcome, state.setup.group_key, validation)
+        report_split(cases, cohort, outcome, state.setup, validation)
         fitted = fit(problem, training, validation, options, generator)
         self._adopt(replace(state, task=outcome.task, classes=outcome.classes, fitted=fitted))
         self.train_indices_, self.validation_indices_ = (np.sort(cohort.cells(each)) for each in (training, validation))
@@ -268,7 +274,7 @@ class BINN(BaseModelClass):
         """
         with kernel_threads():
             inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-            return self._predictions(inputs)
+            return prediction_table(self._state, self.module, inputs)
 
     def get_attention(
         self,
@@ -287,11 +293,11 @@ class BINN(BaseModelClass):
         data, fill_missing, check_scale, batch_size
             As in `predict`.
         """
-        if not self._attending():
+        if not attending(self._state.design):
             raise ValueError("No branch pools by attention. That takes a sample_key, and Encoder(pool='attention').")
         with kernel_threads():
             inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-            return self._attention(inputs)
+            return attention_table(self._state, self.module, inputs)
 
     def get_latent_representation(
         self,
@@ -317,23 +323,10 @@ class BINN(BaseModelClass):
             The one to report. By default all, and if they are several, columns start with "branch:". Cells that a
             branch does not read are NaN.
         """
-        branches, data = self._fitted().design.branches, self._data(data)
-        check_choice("branch", branch, [None, *branches])
-        columns = {}
-        for name in branches if branch is None else [branch]:
-            encoder, hierarchy = branches[name]
-            check_choice("level", level, range(1, hierarchy.n_levels + 1))
-            heads = [f":head{head + 1}" for head in range(encoder.n_heads)] if encoder.n_heads > 1 else [""]
-            columns[name] = [term + head for head in heads for term in hierarchy.units(level)["id"]]
-        ids = [qualified(name if len(columns) > 1 else "", term) for name, terms in columns.items() for term in terms]
-        if (size := 4 * data.n_obs * len(ids)) > available_bytes():
-            raise too_large(f"A table of {data.n_obs:,} cells", size, "Pass fewer cells at a time, or a higher level.")
-        activities = torch.full((data.n_obs, len(ids)), torch.nan)
+        columns = latent_columns(self._fitted().design, level, branch, self._data(data).n_obs)
         with kernel_threads():
             inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-            for name, out in zip(columns, activities.split(list(map(len, columns.values())), dim=1), strict=True):
-                self.module.fill_activities(inputs.batches, name, level, out)
-        return pd.DataFrame(activities.numpy(), index=data.obs_names, columns=_slots.column_names(ids), copy=False)
+            return latent_table(self.module, inputs, level, columns)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save a trained model as JSON and plain arrays, without the data.
@@ -411,40 +404,8 @@ class BINN(BaseModelClass):
     def _inputs(self, data: Data | None, **options: Any) -> Inputs:
         return read_inputs(self._data(data), self._state, self._fitted(), **options)
 
-    def _predictions(self, inputs: Inputs) -> pd.DataFrame:
-        outputs = self.module.predict(inputs.batches, len(inputs.cases.names))
-        outputs = outputs.softmax(dim=1) if self.classes else outputs
-        return pd.DataFrame(outputs.numpy(), index=inputs.cases.names, columns=self._state.columns)
-
-    def _attending(self) -> list[str]:
-        design = self._state.design
-        return [
-            name for name, branch in design.branches.items() if design.pooled and branch.encoder.pool == "attention"
-        ]
-
-    def _attention(self, inputs: Inputs) -> pd.DataFrame:
-        cells = inputs.cases.data.obs_names
-        weights = {
-            name: self.module.pooling_weights(inputs.batches, name, len(cells)).numpy() for name in self._attending()
-        }
-        return pd.DataFrame(weights, index=cells)
-
 
 def check_model(model: object) -> None:
     """Refuse anything but a BINN."""
     if not isinstance(model, BINN):
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")
-
-
-def fit_options(**train_args: Any) -> FitOptions:
-    """Check arguments of `BINN.train` for one fit among many, and fill in its defaults."""
-    defaults: dict[str, Any] = {name: each.default for name, each in inspect.signature(BINN.train).parameters.items()}
-    del defaults["self"], defaults["rng"]
-    if unknown := set(train_args) - set(defaults):
-        raise TypeError(
-            f"{examples(unknown)} is no argument here, nor of BINN.train, which takes {examples(defaults, 20)}."
-        )
-    options = replace(FitOptions(**defaults | train_args), progress_bar=False, keep_if_interrupted=False)
-    if options.n_processes > 1:
-        raise ValueError("Each of many fits uses one device. Run them side by side with n_jobs.")
-    return options

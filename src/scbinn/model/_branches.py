@@ -6,12 +6,11 @@ from typing import Literal
 import numpy as np
 
 from scbinn import _slots
-from scbinn._data import Data, obs_column
+from scbinn._data import Data
 from scbinn._encoder import Encoder
-from scbinn._labels import encode, plain
-from scbinn._messages import examples
 from scbinn._training import Branch
 
+from ._cases import Cases
 from ._features import Features, model_features
 from ._setup import Setup
 
@@ -29,14 +28,7 @@ def read_branches(data: Data, setup: Setup, encoders: Encoders) -> tuple[dict[st
 
 def chosen_cells(data: Data, encoder: Encoder) -> np.ndarray:
     """Mark the cells that an encoder's `cells` picks."""
-    chosen = np.ones(data.n_obs, dtype=bool)
-    for key, wanted in _wanted(encoder).items():
-        chosen &= encode(obs_column(data, key, "A column of cells"), wanted) >= 0
-    return chosen
-
-
-def _wanted(encoder: Encoder) -> dict[str, list]:
-    return {key: values if isinstance(values, list) else [values] for key, values in (encoder.cells or {}).items()}
+    return Cases(data, None).matching(encoder.cells)
 
 
 def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
@@ -56,17 +48,5 @@ def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, En
             raise ValueError(
                 f"conv={encoder.conv!r} needs a graph. Pass graph_key= to the setup, or use Encoder(conv=None)."
             )
-        _check_cells(data, name, encoder)
+        Cases(data, None).check_matching(encoder.cells, f"The encoder {name!r}")
     return named
-
-
-def _check_cells(data: Data, name: str, encoder: Encoder) -> None:
-    for key, wanted in _wanted(encoder).items():
-        present = plain(obs_column(data, key, "A column of cells")).dropna().drop_duplicates()
-        if unknown := [value for value in wanted if not (encode(present, [value]) >= 0).any()]:
-            raise ValueError(
-                f"The encoder {name!r} asks for cells whose {key!r} is {examples(unknown)}, and there are none. "
-                f"That column has {examples(sorted(present), 30)}."
-            )
-    if not chosen_cells(data, encoder).any():
-        raise ValueError(f"No cell meets all of cells={encoder.cells}, which the encoder {name!r} asks for.")

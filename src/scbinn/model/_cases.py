@@ -1,18 +1,27 @@
 """The things that are predicted, cells or samples, and what `obs` says about each."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from mudata import MuData
 
 from scbinn._data import Data, complete_column, group_codes, obs_column
+from scbinn._encoder import plain_cells
 from scbinn._labels import encode, find_classes, is_continuous, numbers, plain
 from scbinn._messages import examples
 from scbinn._training import Outcome
 
 if TYPE_CHECKING:
     from ._setup import Setup
+
+_CELLS = "A column of cells"
+_PAIRED = "For a paired design, make sample_key one donor in one condition, and group_key the donor."
+_REMEDIES = {
+    "group_key": "A sample must lie within one group.",
+    _CELLS: "Under pooling, cells= picks whole samples. For kinds of cells within them, use sb.get.attributions_by.",
+}
 
 
 class Cases:
@@ -31,11 +40,6 @@ class Cases:
                     f"sample_key={sample_key!r} is blank for some cells. Give them a sample, or drop them."
                 )
 
-    @property
-    def noun(self) -> str:
-        """What to call the cases."""
-        return "cells" if self.samples is None else "samples"
-
     def column(self, key: str, argument: str) -> pd.Series:
         """Return a value per case, or refuse a column that varies inside a sample. Missing values do not count."""
         column = obs_column(self.data, key, argument)
@@ -45,16 +49,31 @@ class Cases:
         last = np.lexsort((codes, self.samples))[np.bincount(self.samples).cumsum() - 1]
         if (differs := (codes >= 0) & (codes != codes[last][self.samples])).any():
             sample = self.samples[differs][0]
-            remedy = (
-                "A sample must lie within one group."
-                if argument == "group_key"
-                else "For a paired design, make sample_key one donor in one condition, and group_key the donor."
-            )
+            remedy = _REMEDIES.get(argument, _PAIRED)
             raise ValueError(
                 f"{argument}={key!r} varies inside the sample {str(self.names[sample])!r} of {self.sample_key!r}: "
                 f"it has {examples(column[self.samples == sample].dropna().unique())}. {remedy}"
             )
         return column.iloc[last].set_axis(self.names)
+
+    def matching(self, cells: Mapping[str, Any] | None) -> np.ndarray:
+        """Mark the cases that have one of the given values in each of the given columns."""
+        chosen = np.ones(len(self.names), dtype=bool)
+        for key, wanted in plain_cells(cells).items():
+            chosen &= encode(self.column(key, _CELLS), wanted) >= 0
+        return chosen
+
+    def check_matching(self, cells: Mapping[str, Any] | None, asker: str) -> None:
+        """Refuse a value that no case has, and a choice that leaves no case."""
+        for key, wanted in plain_cells(cells).items():
+            present = plain(self.column(key, _CELLS)).dropna().drop_duplicates()
+            if unknown := [value for value in wanted if not (encode(present, [value]) >= 0).any()]:
+                raise ValueError(
+                    f"{asker} asks for cells whose {key!r} is {examples(unknown)}, and there are none. "
+                    f"That column has {examples(sorted(present), 30)}."
+                )
+        if not self.matching(cells).any():
+            raise ValueError(f"No cell meets all of cells={cells}. {asker} needs at least one.")
 
     def outcome(self, setup: "Setup", covered: np.ndarray | None = None) -> Outcome:
         """Read the labels of the `covered` cases, and tell the task from them. Refuse what could not be trained on."""
@@ -74,7 +93,7 @@ class Cases:
         ):
             values = np.where(covered, numbers(labels, "labels_key"), np.nan)
             if pd.Series(values).nunique() < 2:
-                raise ValueError(f"labels_key={labels_key!r} does not vary among the {self.noun} that are read.")
+                raise ValueError(f"labels_key={labels_key!r} does not vary among the {setup.noun} that are read.")
             return Outcome("regression", [], values, None, groups)
         classes = find_classes(labels[covered])
         codes = encode(labels, classes)

@@ -42,7 +42,7 @@ def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tupl
     graph = _graph(data, state) if any(scope.messages for scope in scopes.values()) else None
     order = np.argsort(data.obs_names.to_numpy(dtype=str), kind="stable")
     cohort = Cohort(values, graph, scopes, cases.samples, order)
-    _report_gaps(cases, cohort)
+    _report_gaps(cases, cohort, state.setup.noun)
     return cases, cohort
 
 
@@ -119,7 +119,7 @@ def _graph(data: Data, state: State) -> sparse.csr_array:
     return read_graph(data, str(state.setup.graph_key))
 
 
-def _report_gaps(cases: Cases, cohort: Cohort) -> None:
+def _report_gaps(cases: Cases, cohort: Cohort, noun: str) -> None:
     if not cohort.is_read.any():
         raise ValueError("No branch reads any of these cells. Check the encoders' cells= against obs.")
     for name in [name for name, scope in cohort.scopes.items() if not scope.cells.any()]:
@@ -139,9 +139,7 @@ def _report_gaps(cases: Cases, cohort: Cohort) -> None:
     if n_unread := (~cohort.is_read).sum():
         logger.info(f"No branch reads {n_unread:,} of the {len(cohort.order):,} cells.")
     if len(uncovered := cases.names[~cohort.covered]):
-        logger.warning(
-            f"{len(uncovered):,} {cases.noun} are in no branch and get NaN, such as {examples(uncovered, 3)}."
-        )
+        logger.warning(f"{len(uncovered):,} {noun} are in no branch and get NaN, such as {examples(uncovered, 3)}.")
 
 
 def _check_values(name: str, values: Values, cells: np.ndarray, scaler: Scaler, check_scale: bool) -> None:

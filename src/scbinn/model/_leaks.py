@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from scbinn._data import Data, has_column, keys, obs_column
+from scbinn._data import Data, group_codes, has_column, keys, obs_column
 from scbinn._graphs import knn_params
 from scbinn._labels import plain
 from scbinn._messages import logger
@@ -48,8 +48,7 @@ def _is_person(column: str) -> bool:
 
 
 def _codes(data: Data, columns: list[str]) -> pd.Series:
-    table = pd.DataFrame({column: pd.factorize(obs_column(data, column, "column"))[0] for column in columns})
-    return table.groupby(list(table)).ngroup()
+    return pd.Series(group_codes(data, columns, "column", allow_missing=True))
 
 
 def _determines(known: pd.Series, other: pd.Series) -> bool:

@@ -72,6 +72,16 @@ class Setup:
         settled = {"task": task} if task == "regression" else {}
         data.uns[_slots.SETUP] = _known(asdict(self) | spelled_out | settled)
 
+    @property
+    def rows(self) -> str:
+        """What to call the data's rows. Unless they come in groups or samples, each may be a patient."""
+        return "cells" if self.group_key or self.sample_key else "rows"
+
+    @property
+    def noun(self) -> str:
+        """What to call the cases."""
+        return "samples" if self.sample_key else self.rows
+
     def layer_of(self, modality: str) -> str | None:
         """Return the layer that a modality is read from."""
         return self.layer.get(modality) if isinstance(self.layer, dict) else self.layer

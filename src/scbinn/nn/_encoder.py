@@ -23,6 +23,13 @@ class PathwayBlock(nn.Module):
         The masked weights `W`. With several heads, its outputs are each head's units side by side.
     conv, n_heads, keep_own, norm, activation, dropout
         As in `scbinn.Encoder`.
+
+    Examples
+    --------
+    >>> graph = CellGraph(torch.tensor([[0, 1], [1, 0]]), n_cells=2)
+    >>> block = PathwayBlock(MaskedLinear(torch.tensor([[1, 1, 0], [0, 1, 1]])), conv="gcn")
+    >>> block(torch.rand(2, 3), graph).shape
+    torch.Size([2, 2])
     """
 
     def __init__(

@@ -57,6 +57,7 @@ class Ensemble(nn.Module):
         # Lists, since a ModuleDict refuses names with a dot, and such as "train".
         self.names, self.pooled = list(encoders), pool is not None
         self.encoders, self.heads, self.pools = nn.ModuleList(encoders.values()), nn.ModuleList(), nn.ModuleList()
+        self.widths: list[int] = []  # of what each branch hands to the fusion
         alone = len(encoders) == 1 and not self.pooled
         for name, encoder in encoders.items():
             kind, width = (each[name] if isinstance(each, Mapping) else each for each in (pool, n_embedding))
@@ -65,10 +66,10 @@ class Ensemble(nn.Module):
             n_top = _out_features(name, encoder)
             n_embedded = n_outputs if alone else int(width or (_POOLED_WIDTH if self.pooled else n_top))
             self.heads.append((_BentHead if alone and head == "mlp" else nn.Linear)(n_top, n_embedded))
-            # Without pooling this is never called, and only holds the embedding's width.
-            self.pools.append(_POOLINGS[str(kind or "mean")](n_embedded))
-        n_fused = sum(pool.out_features for pool in self.pools)  # type: ignore[misc]
-        self.fusion = None if alone else _Fusion(n_fused, len(encoders), n_hidden, dropout, n_outputs)
+            if self.pooled:
+                self.pools.append(pooling := _POOLINGS[str(kind)](n_embedded))
+            self.widths.append(pooling.out_features if self.pooled else n_embedded)
+        self.fusion = None if alone else _Fusion(sum(self.widths), len(encoders), n_hidden, dropout, n_outputs)
 
     def forward(
         self, inputs: Mapping[str, Any], index: Mapping[str, Tensor | None] | None = None, n_rows: int | None = None
@@ -109,16 +110,18 @@ class Ensemble(nn.Module):
             )
         like = next(iter(encoded.values()))
         embeddings, present = [], like.new_zeros(n_rows + 1, len(self.names))
-        for place, (name, head, pool) in enumerate(zip(self.names, self.heads, self.pools, strict=True)):
+        for place, (name, head, width) in enumerate(zip(self.names, self.heads, self.widths, strict=True)):
             if name not in encoded:
-                embeddings.append(like.new_zeros(n_rows, pool.out_features))  # type: ignore[call-overload]
+                embeddings.append(like.new_zeros(n_rows, width))
             elif (at := rows[name]) is None:
                 embeddings.append(head(encoded[name]))
                 present[:, place] = 1
             else:
                 z, at = head(encoded[name]), at.where(at >= 0, n_rows)
                 placed = (
-                    pool(z, at, n_rows + 1) if self.pooled else z.new_zeros(n_rows + 1, z.shape[1]).index_copy(0, at, z)
+                    self.pools[place](z, at, n_rows + 1)
+                    if self.pooled
+                    else z.new_zeros(n_rows + 1, width).index_copy(0, at, z)
                 )
                 embeddings.append(placed[:-1])
                 present[at, place] = 1
@@ -127,7 +130,7 @@ class Ensemble(nn.Module):
     def attention(self, name: str, encoded: Tensor, samples: Tensor) -> Tensor:
         """Return the pooling weight of each of a branch's cells, given its encoder's output for them."""
         place = self.names.index(name)
-        if not isinstance(pool := self.pools[place], AttentionPooling):
+        if not (self.pooled and isinstance(pool := self.pools[place], AttentionPooling)):
             raise ValueError(f"The branch {name!r} does not pool by attention.")
         return pool.weights(self.heads[place](encoded), samples, int(samples.max()) + 1)
 

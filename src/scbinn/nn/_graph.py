@@ -15,6 +15,11 @@ class CellGraph(nn.Module):
         The number of cells.
     degree
         Each cell's number of senders, itself included, where this graph is a part of a larger one.
+
+    Examples
+    --------
+    >>> CellGraph(torch.tensor([[0, 1], [2, 2]]), n_cells=3).degree.tolist()
+    [1, 1, 3]
     """
 
     degree: Tensor

@@ -18,6 +18,11 @@ class Pooling(nn.Module):
 class MeanPooling(Pooling):
     """The mean of a sample's cells.
 
+    Parameters
+    ----------
+    n_features
+        The number of values that a cell has.
+
     Examples
     --------
     >>> MeanPooling(1)(torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 2]), 3).tolist()
@@ -30,7 +35,19 @@ class MeanPooling(Pooling):
 
 
 class MomentsPooling(Pooling):
-    """The mean and, beside it, the variance. That divides by the number of cells, or it would give the number away."""
+    """The mean and, beside it, the variance. That divides by the number of cells, or it would give the number away.
+
+    Parameters
+    ----------
+    n_features
+        The number of values that a cell has.
+
+    Examples
+    --------
+    >>> z, samples = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 1])
+    >>> MomentsPooling(1)(z, samples, 2).tolist()
+    [[2.0, 1.0], [5.0, 0.0]]
+    """
 
     def __init__(self, n_features: int) -> None:
         super().__init__(2 * n_features)
@@ -42,7 +59,19 @@ class MomentsPooling(Pooling):
 
 
 class MaxPooling(Pooling):
-    """Each feature's largest value. Unlike the others, it tends to grow with the number of cells."""
+    """Each feature's largest value. Unlike the others, it tends to grow with the number of cells.
+
+    Parameters
+    ----------
+    n_features
+        The number of values that a cell has.
+
+    Examples
+    --------
+    >>> z, samples = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([0, 0, 1])
+    >>> MaxPooling(1)(z, samples, 2).tolist()
+    [[3.0], [5.0]]
+    """
 
     def forward(self, z: Tensor, samples: Tensor, n_samples: int) -> Tensor:
         """Pool."""
@@ -50,7 +79,18 @@ class MaxPooling(Pooling):
 
 
 class AttentionPooling(Pooling):
-    """The mean weighted by `softmax_i v . tanh(W z_i + b)` over a sample's cells."""
+    """The mean weighted by `softmax_i v . tanh(W z_i + b)` over a sample's cells.
+
+    Parameters
+    ----------
+    n_features
+        The number of values that a cell has.
+
+    Examples
+    --------
+    >>> AttentionPooling(4).weights(torch.zeros(3, 4), torch.tensor([0, 0, 1]), 2).tolist()
+    [0.5, 0.5, 1.0]
+    """
 
     def __init__(self, n_features: int) -> None:
         super().__init__(n_features)

@@ -15,6 +15,12 @@ class GCNPropagation(nn.Module):
     ----------
     n_units
         If given, each unit learns a share, from 0.1, that it takes from the cell alone and not from the average.
+
+    Examples
+    --------
+    >>> graph = CellGraph(torch.tensor([[0, 1], [1, 0]]), n_cells=2)
+    >>> GCNPropagation()(torch.tensor([[1.0], [3.0]]), graph).tolist()
+    [[2.0], [2.0]]
     """
 
     def __init__(self, n_units: int | None = None) -> None:
@@ -40,6 +46,12 @@ class GATPropagation(nn.Module):
         The number of units in one head.
     n_heads
         The number of heads.
+
+    Examples
+    --------
+    >>> graph = CellGraph(torch.tensor([[0, 1], [1, 0]]), n_cells=2)
+    >>> GATPropagation(4, n_heads=3)(torch.rand(2, 12), graph).shape
+    torch.Size([2, 12])
     """
 
     def __init__(self, n_units: int, n_heads: int = 1) -> None:

@@ -29,6 +29,15 @@ def attribution(
         The number of bars.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> ax = sb.pl.attribution(adata, n_top=5)
     """
     check_count("n_top", n_top)
     table = get.attributions(data, level=level, branch=branch, key=key)
@@ -43,7 +52,7 @@ def attribution(
         ax, table["name"], [f" [{n}]" for n in table["n_features"]] if level else list(map(arrow, table["shift"]))
     )
     ax.set_ylabel(
-        f"Level {level} [measured features]" if level else "Feature (↑ higher, ↓ lower than in the reference)"
+        f"Level {level} [measured features]" if level else "Feature (↑ higher, ↓ lower\nthan in the reference)"
     )
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel(contribution(params, "\n", branch))

@@ -28,6 +28,14 @@ def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
         A `model.BINN`, trained or not.
     ax
         Where to draw. By default in a new figure of a fitting size.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> ax = sb.pl.branches(sb.model.BINN(adata))
     """
     table = get.branches(model)
     stages = _stages(table)
@@ -88,7 +96,11 @@ def _ending(model: "BINN") -> tuple[str, str]:
     else:
         joint = "Linear head" if bend is None else f"Linear head\n+ MLP\n{bend[0].out_features} hidden"
     kind = {"classification": f"{len(model.classes)} classes", "regression": "a value", "survival": "a risk"}
-    lines = [wrapped(setup.labels_key, 16, 2), kind[model.task], wrapped(f"per {setup.sample_key or 'cell'}", 16, 2)]
+    lines = [
+        wrapped(setup.labels_key, 16, 2),
+        kind[model.task],
+        wrapped(f"per {setup.sample_key or setup.rows.removesuffix('s')}", 16, 2),
+    ]
     return joint, "\n".join(lines)
 
 

@@ -36,6 +36,15 @@ def roc(
         As in `get.roc`.
     ax
         Where to draw, with the legend inside. By default in a new figure, with the legend beside it.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> ax = sb.pl.roc(cv, target="case")
     """
     table = get.roc(cv, target=target, models=models)
     ax = _curves(table, ("fpr", "tpr", "auroc"), (0, 1), cv, ax)
@@ -56,6 +65,15 @@ def precision_recall(
     ----------
     cv, target, models, ax
         As in `pl.roc`.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> ax = sb.pl.precision_recall(cv, target="case")
     """
     table = get.precision_recall(cv, target=target, models=models)
     chance = table["prevalence"].iloc[0]

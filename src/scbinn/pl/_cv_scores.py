@@ -37,6 +37,15 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
         One of `cv.metrics`. By default AUROC, R² or the C-index.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> ax = sb.pl.cv_scores(cv, metric="auprc")
     """
     metric = cv.metrics[0] if metric is None else metric
     check_choice("metric", metric, cv.metrics)

@@ -31,6 +31,15 @@ def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = Non
         Some of `cv.metrics`, of which the first orders the rows. By default the first three, which fit a page.
     ax
         Where to draw. By default in a new figure of a fitting size.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
+    >>> ax = sb.pl.cv_table(cv, metrics=["auroc", "f1"])
     """
     metrics = cv.metrics[:3] if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
     if not metrics:

@@ -36,6 +36,15 @@ def dotplot(
         Without `terms`, draw this many: those with the largest score, of either sign, in any group.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> ax = sb.pl.dotplot(adata, ["lineage", "label"], n_top=5)
     """
     check_count("n_top", n_top)
     table = get.attributions_by(data, groupby, terms=terms, level=level, key=key)

@@ -25,6 +25,14 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
         A trained model.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> ax = sb.pl.history(sb.tl.train(adata, max_epochs=30, validation_size=0.25))
     """
     if getattr(model, "history", None) is None:
         raise ValueError(f"pl.history takes a trained model, and this {type(model).__name__} has no history.")

@@ -20,6 +20,13 @@ def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = 
         As in `tl.homophily`.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.spatial_neighbors(adata, library_key="donor")
+    >>> ax = sb.pl.homophily(adata, "label", graph_key="spatial")
     """
     shares = get.neighborhoods(data, labels_key, graph_key=graph_key)
     edges, classes = labelled_edges(data, labels_key, graph_key)

@@ -25,6 +25,15 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
         A term is significant if its `padj` is below this.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> table = sb.tl.rank_pathways(adata, target="case", n_seeds=2, n_permutations=2, max_epochs=30)
+    >>> ax = sb.pl.ranking(table, n_top=5)
     """
     check_count("n_top", n_top)
     check_share("alpha", alpha)

@@ -45,6 +45,15 @@ def sankey(
     ax
         Where to draw. Text shrinks to fit. By default in a new figure of a fitting size, whose `savefig` keeps text
         editable in PDF and SVG.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> ax = sb.pl.sankey(adata, n_top=5)
     """
     size = None if ax is None else (ax.bbox.width * 72 / ax.figure.dpi, ax.bbox.height * 72 / ax.figure.dpi)
     plan = diagram(data, pathway=pathway, n_top=n_top, branch=branch, key=key, size=size)

@@ -44,6 +44,15 @@ def sankey_interactive(
     Returns
     -------
     A plotly figure. Its `write_html` gives one file that works offline.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> figure = sb.pl.sankey_interactive(adata, n_top=5)
     """
     try:
         from plotly.graph_objects import Figure

@@ -52,6 +52,15 @@ def spatial(
         Colours run from `-vmax` to `vmax`. By default the 99th percentile of the scores' sizes over all sections.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
+    >>> ax = sb.pl.spatial(adata, "Interferon Signaling", library_key="donor")
     """
     if vmax is not None and not vmax > 0:
         raise ValueError(f"vmax={vmax!r} must be above 0.")

@@ -32,9 +32,9 @@ def literal(text: str) -> str:
 def contribution(params: dict, separator: str, branch: str | None = None) -> str:
     """Say what an attribution's scores are."""
     source = "" if branch is None else f" of branch {branch}"
-    return literal(
-        f"Mean contribution{source} to {params['quantity']}{separator}in {params['n_cases']:,} {params['cases']}"
-    )
+    cases = f"in {params['n_cases']:,} {params['cases']}"
+    cases = wrapped(cases, 48, 3) if separator == "\n" else literal(cases)
+    return literal(f"Mean contribution{source} to {params['quantity']}{separator}") + cases
 
 
 def arrow(shift: float) -> str:

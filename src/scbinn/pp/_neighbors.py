@@ -90,6 +90,14 @@ def spatial_neighbors(
     -------
     Nothing. Writes `obsp[key + "_connectivities"]`, `obsp[key + "_distances"]` and `uns[key + "_neighbors"]`, as
     `squidpy.gr.spatial_neighbors_knn` does. Row i lists the cells that i receives from.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.spatial_neighbors(adata, library_key="donor")
+    >>> adata.obsp["spatial_connectivities"].nnz / adata.n_obs
+    6.0
     """
     record = f"{key_added}_neighbors"
     _check_arguments(adata, n_neighbors, key_added, record=record)

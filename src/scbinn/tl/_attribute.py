@@ -7,22 +7,21 @@ import numpy as np
 import pandas as pd
 
 from scbinn import _slots
-from scbinn._attribution import PathIntegral, References
+from scbinn._attribution import PASSES_HELD, PathIntegral
 from scbinn._data import Data, check_writable
+from scbinn._encoder import cells_in_words, plain_cells
 from scbinn._labels import Label
-from scbinn._messages import check_choice, check_count, examples, logger
-from scbinn._training import class_means
+from scbinn._messages import check_choice, check_count, logger
 from scbinn.model._binn import BINN, check_model
-from scbinn.model._inputs import Inputs
 from scbinn.nn._kernels import kernel_threads
 
-from ._attribution_frames import cell_frame, check_size, choose_columns, sender_frames
-from ._attribution_tables import node_tables, summaries
-from ._contrast import SIDES, cases_of, drawn_references, mean_references, reference_classes, target_index
+from ._attribution_frames import attention_graphs, cell_frame, check_size, choose_columns, sender_frames
+from ._attribution_references import Background, stored_references
+from ._attribution_tables import node_tables, shifts, summaries
+from ._contrast import SIDES, explained_cases, reference_classes, target_index, wording
 
 _SCORES_PER_LEVEL = 10**8
 _MAX_SENDER_STEPS = 16
-PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 
 
 def attribute(
@@ -30,8 +29,10 @@ def attribute(
     model: BINN,
     *,
     target: Label | None = None,
+    cells: Mapping[str, Any] | None = None,
     method: Literal["integrated_gradients", "shap"] = "integrated_gradients",
     reference: Label | Sequence[Label] | None = None,
+    match_reference: bool = True,
     background: Data | None = None,
     n_draws: int = 8,
     neighbors: bool = False,
@@ -57,14 +58,22 @@ def attribute(
     target
         The class to explain. Of two classes, by default the second in sorted order. A value or a risk has the classes
         "high" (the default) and "low", on either side of its training mean.
+    cells
+        Which of the target's cells the summaries explain, as a value or a list of values by column of `obs`. The data
+        and the graph stay whole, so what neighbours of any kind add to those cells' outputs counts too. Under pooling
+        it picks samples, and the columns must not vary within one.
     method
         Integrated gradients start from each branch's mean training cell of the reference. "shap" (expected gradients)
         starts from single cells of it, and averages.
     reference
         The class or classes to compare with. By default all but the target.
-    background, n_draws, rng
-        For "shap": the data that those cells are from, by default the model's own; how many of them each cell is
-        compared with; and the seed of that choice.
+    match_reference
+        With `cells`, whether to compare like with like: those cells with the reference's cells that `cells` picks, and
+        the others with its others. If not, scores also count what sets those cells apart from the average cell.
+    background
+        For "shap" and a matched reference: the data that the reference's cells are from, by default the model's own.
+    n_draws, rng
+        For "shap": how many of those cells each cell is compared with, and the seed of that choice.
     neighbors
         Whether to also split each cell's own output into what its features and its neighbours' add, by level-1 unit.
         This costs about as much as 50 attributions.
@@ -82,10 +91,27 @@ def attribute(
     -------
     Nothing. Writes per-cell scores to `obsm[key + "_level0"]` (features) and up, and the summaries behind
     `get.attributions` and `get.flows` to `uns[key + "_attribution"]`. The summaries explain the cells or samples
-    labelled as the target or, if there are none, those predicted as it.
+    labelled as the target or, if there are none, those predicted as it. Per-cell scores cover all cells.
 
     `neighbors` adds `obsm[key + "_own"]` and `obsm[key + "_neighbors"]`. A GAT's attention goes to
     `obsp[key + "_attention1"]` and up, with the branch's name appended if there are several.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> model = sb.tl.train(adata, max_epochs=30)
+    >>> sb.tl.attribute(adata, model, target="case")
+    >>> adata.obsm["binn_level0"].shape == adata.shape
+    True
+
+    In T cells only, against the T cells of the other class:
+
+    >>> sb.tl.attribute(adata, model, target="case", cells={"lineage": "T"}, key_added="t")
+    >>> adata.uns["t_attribution"]["params"]["cases"]
+    'labelled cells (lineage: T)'
     """
     check_writable(data)
     _slots.check_key(key_added)
@@ -99,6 +125,13 @@ def attribute(
         raise ValueError("neighbors=True needs a model that passes messages, and predicts for cells and not samples.")
     if method == "shap" and background is None and model.adata is None:
         raise ValueError("SHAP compares with training cells, which a saved model lacks. Pass them as background=.")
+    wanted = plain_cells(cells)
+    matched = wanted if match_reference else {}
+    if matched and background is None and model.adata is None:
+        raise ValueError(
+            "cells= compares with such cells of the training data, which a saved model lacks. Pass that data as "
+            "background=, or match_reference=False to compare with the mean of all its reference cells."
+        )
     index = target_index(model.classes, target)
     others, nodes = reference_classes(classes, index, reference), node_tables(model._state.features, design)
     levels = [pd.concat(each).drop_duplicates("id") for each in zip(*nodes.values(), strict=True)]
@@ -110,17 +143,17 @@ def attribute(
     with kernel_threads():
         checks = {"fill_missing": fill_missing, "check_scale": check_scale, "batch_size": batch_size}
         inputs = model._inputs(data, **checks, copies=PASSES_HELD)
-        if method == "shap":
-            pool = inputs if model._data(background) is data else model._inputs(background, **checks)
-            references = drawn_references(model, inputs, pool, others, n_draws, np.random.default_rng(rng))
+        selected, cases = explained_cases(model, inputs, np.arange(len(classes)) == index, wanted)
+        if method == "shap" or matched:
+            source = inputs if model._data(background) is data else model._inputs(background, **checks)
+            finder = Background(model, source, n_draws if method == "shap" else None, np.random.default_rng(rng))
+            references, n_alike = finder.references(inputs, others, matched)
         else:
-            references = mean_references(model, inputs, others)
-        selected, kind = cases_of(model, inputs, np.arange(len(classes)) == index)
-        selected, kind = (selected, kind) if selected.any() else (inputs.cohort.covered, "non-target")
+            references = stored_references(model, inputs, others)
         path = PathIntegral(model.module, inputs.cohort, inputs.batches, references, index, selected)
         result = path.integrate(n_steps)
-    params: dict[str, Any] = _wording(model, classes, index, others, method) | {
-        "cases": f"{kind} {inputs.cases.noun}",
+    params: dict[str, Any] = wording(model, classes, index, others, method) | {
+        "cases": cases,
         "n_cases": int(selected.sum()),
         "n_obs": data.n_obs,
         "cells_mark": _slots.cells_mark(data),
@@ -128,10 +161,12 @@ def attribute(
         "n_steps": result.n_steps,
         "error": result.error,
     }
+    if matched:
+        params["reference"] += f" among {n_alike:,} {model._state.setup.noun} ({cells_in_words(matched)})"
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
         scores, flows = summaries(nodes, design, result.flows, params["target"])
-        scores = scores.merge(_shifts(inputs, nodes, references, selected), how="left")
+        scores = scores.merge(shifts(inputs, nodes, references, selected), how="left")
         chosen = [choose_columns(table, scores, n_units if level else features) for level, table in enumerate(levels)]
         frames = {}
         if neighbors:
@@ -139,7 +174,7 @@ def attribute(
             frames["own"], frames["neighbors"] = sender_frames(data, path, steps, nodes, levels[1], chosen[1])
         for level, (table, columns) in enumerate(zip(levels, chosen, strict=True)):
             frames[f"level{level}"] = cell_frame(data, path, result, nodes, table, columns)
-        graphs = _graph_attention(model, inputs)
+        graphs = attention_graphs(model, inputs)
     if result.error > 0.01:
         warnings.warn(
             f"With {result.n_steps} steps, attributions miss the change in {params['quantity']} by {result.error:.1%}. "
@@ -157,47 +192,5 @@ def attribute(
     logger.info(
         f"Explained {params['target']!r} in {params['n_cases']:,} {params['cases']}. They lie "
         f"{params['change']:+.3g} in {params['quantity']} towards it from the reference, and attributions add up to "
-        f"that within {result.error:.2%}."
+        f"that within {result.error:.2%}." + (f" The reference: {params['reference']}." if wanted else "")
     )
-
-
-def _wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, method: str) -> dict[str, Any]:
-    """Say what is explained, and against what."""
-    setup, output, label = model._state.setup, model._state.columns[0], classes[index]
-    target = (
-        f"{label} {output}"
-        if not model.classes
-        else label
-        if isinstance(label, str)
-        else f"{setup.labels_key} = {label}"
-    )
-    start = "training cells" if method == "shap" else "the mean training cell"
-    return {
-        "target": target,
-        "quantity": "log-odds" if model.classes else "log hazard" if model.task == "survival" else output,
-        "method": method,
-        "reference": f"{start} of {examples(np.array(classes, dtype=object)[others], len(classes))}",
-    } | ({"sample_key": setup.sample_key} if setup.sample_key else {})
-
-
-def _graph_attention(model: BINN, inputs: Inputs) -> dict[str, Any]:
-    branches = model._fitted().design.branches
-    found: dict[str, Any] = {}
-    for (name, branch), label in zip(branches.items(), _slots.column_names(branches), strict=True):
-        if branch.encoder.conv == "gat":
-            levels = model.module.graph_attention(inputs.batches, name, len(inputs.cohort.order))
-            suffix = f"_{label}" if len(branches) > 1 else ""
-            found |= {f"attention{level}{suffix}": each for level, each in enumerate(levels, start=1)}
-    return found
-
-
-def _shifts(
-    inputs: Inputs, nodes: Mapping[str, list[pd.DataFrame]], references: References, selected: np.ndarray
-) -> pd.DataFrame:
-    """Tell how many standard deviations each feature lies above the reference in the selected cases."""
-    tables = []
-    for name, reference in references.rows.items():
-        found = class_means(inputs.batches, name, inputs.cohort, np.where(selected, 0, np.nan), 1)
-        shift = found.means[0] - reference.mean(axis=0) if found.sizes[0] else np.nan
-        tables.append(nodes[name][0][["branch", "level", "id"]].assign(shift=shift))
-    return pd.concat(tables)

@@ -1,6 +1,7 @@
 """Choosing the nodes that get per-cell scores, and labelling those."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from scbinn._attribution import Attribution, PathIntegral, split_by_sender
 from scbinn._data import Data
 from scbinn._messages import check_count, examples
 from scbinn._training import available_bytes, too_large
+from scbinn.model import BINN
+from scbinn.model._inputs import Inputs
 
 _REST = "other"
 
@@ -80,6 +83,18 @@ def sender_frames(
     places = {name: ids.get_indexer(tables[1]["id"]) % len(names) for name, tables in branches.items()}
     parts = split_by_sender(path, n_steps, places, len(names))
     return [pd.DataFrame(part.numpy(), index=data.obs_names, columns=names) for part in parts]
+
+
+def attention_graphs(model: BINN, inputs: Inputs) -> dict[str, Any]:
+    """Name the attention of each level of each GAT."""
+    branches = model._fitted().design.branches
+    found: dict[str, Any] = {}
+    for (name, branch), label in zip(branches.items(), _slots.column_names(branches), strict=True):
+        if branch.encoder.conv == "gat":
+            levels = model.module.graph_attention(inputs.batches, name, len(inputs.cohort.order))
+            suffix = f"_{label}" if len(branches) > 1 else ""
+            found |= {f"attention{level}{suffix}": each for level, each in enumerate(levels, start=1)}
+    return found
 
 
 def _names(nodes: pd.DataFrame, columns: np.ndarray) -> pd.Index:

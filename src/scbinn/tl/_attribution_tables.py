@@ -1,7 +1,6 @@
 """Naming the nodes and edges of an attribution."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,11 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 from torch import Tensor
 
+from scbinn._attribution import References
 from scbinn._data import qualified
-from scbinn._training import Design
+from scbinn._training import Design, class_means
 from scbinn.model._features import Features
+from scbinn.model._inputs import Inputs
 
 
 def node_tables(features: Mapping[str, Features], design: Design) -> dict[str, list[pd.DataFrame]]:
@@ -25,8 +26,8 @@ def node_tables(features: Mapping[str, Features], design: Design) -> dict[str, l
     several_priors = len({branch.encoder.mask_key for branch in design.branches.values()}) > 1
     height, tables = max(branch.hierarchy.n_levels for branch in design.branches.values()), {}
     for name, (encoder, hierarchy) in design.branches.items():
-        levels = [inputs.assign(n_features=(hierarchy.masks[0].sum(axis=0) > 0).astype(int))]
-        for level, reach in enumerate(accumulate(hierarchy.masks, lambda below, mask: mask @ below), start=1):
+        levels = [inputs.assign(n_features=hierarchy.is_wired().astype(int))]
+        for level, reach in enumerate(hierarchy.reaches(), start=1):
             units = hierarchy.units(level).assign(modality="", n_features=reach.sum(axis=1))
             if several_priors:  # Each numbers its unannotated units from 1.
                 units["id"] = units["id"].where(units["annotated"], units["id"] + f":{encoder.mask_key}")
@@ -52,3 +53,15 @@ def summaries(
             edges.append(pd.DataFrame({"branch": name, "level": level, **ends, "flow": flow}))
     table = pd.concat(scores, ignore_index=True)
     return table[table["n_features"] > 0].reset_index(drop=True), pd.concat(edges, ignore_index=True)
+
+
+def shifts(
+    inputs: Inputs, nodes: Mapping[str, list[pd.DataFrame]], references: References, selected: np.ndarray
+) -> pd.DataFrame:
+    """Tell how many standard deviations each feature lies above the reference in the selected cases."""
+    tables = []
+    for name, reference in references.rows.items():
+        found = class_means(inputs.batches, name, inputs.cohort, np.where(selected, 0, np.nan), 1)
+        shift = found.means[0] - reference.mean(axis=0) if found.sizes[0] else np.nan
+        tables.append(nodes[name][0][["branch", "level", "id"]].assign(shift=shift))
+    return pd.concat(tables)

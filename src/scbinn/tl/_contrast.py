@@ -1,13 +1,15 @@
 """What an attribution explains, and against what."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from scbinn._attribution import References, background_pool
 from scbinn._data import has_column
+from scbinn._encoder import cells_in_words
 from scbinn._labels import Label, class_index, encode, numbers
 from scbinn._messages import examples
+from scbinn._training import sides
 from scbinn.model._binn import BINN
 from scbinn.model._inputs import Inputs
 
@@ -31,48 +33,46 @@ def reference_classes(classes: list[Label], target: int, reference: Label | Sequ
     return np.isin(codes, [class_index(label, classes, "reference") for label in named])
 
 
-def cases_of(model: BINN, inputs: Inputs, classes: np.ndarray) -> tuple[np.ndarray, str]:
-    """Mark the cases that are labelled as one of some classes or, if there are none, predicted so. Also says which."""
-    cases, covered, key = inputs.cases, inputs.cohort.covered, model._state.setup.labels_key
-    threshold = float(model.module.centre) if model.task == "regression" else 0.0
-
-    def among(codes: np.ndarray) -> np.ndarray:
-        return covered & np.isin(codes, np.flatnonzero(classes))
-
-    def sides(values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), -1, values > threshold)
-
+def cases_of(model: BINN, inputs: Inputs, classes: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, str]:
+    """Mark the cases `among` that are labelled as one of some classes or, if none is, predicted so. Also says which."""
+    cases, key, wanted = inputs.cases, model._state.setup.labels_key, np.flatnonzero(classes)
+    centre = float(model.module.centre) if model.task == "regression" else 0.0
     if model.task != "survival" and has_column(cases.data, key):
         labels = cases.column(key, "labels_key")
-        if (
-            found := among(encode(labels, model.classes) if model.classes else sides(numbers(labels, "labels_key")))
-        ).any():
+        codes = encode(labels, model.classes) if model.classes else sides(numbers(labels, "labels_key"), centre)
+        if (found := among & np.isin(codes, wanted)).any():
             return found, "labelled"
-    outputs = model.module.predict(inputs.batches, len(covered)).numpy()
-    return among(outputs.argmax(axis=1) if model.classes else sides(outputs[:, 0])), "predicted"
+    outputs = model.module.predict(inputs.batches, len(among)).numpy()
+    codes = outputs.argmax(axis=1) if model.classes else sides(outputs[:, 0], centre)
+    return among & np.isin(codes, wanted), "predicted"
 
 
-def mean_references(model: BINN, inputs: Inputs, classes: np.ndarray) -> References:
-    """Start each branch from its mean training cell of some classes."""
-    return References(
-        {name: _as_measured(means.of(classes), inputs) for name, means in model._fitted().class_means.items()}
+def explained_cases(
+    model: BINN, inputs: Inputs, target: np.ndarray, cells: Mapping[str, list]
+) -> tuple[np.ndarray, str]:
+    """Mark the target's cases among some `cells` or, if it has none, all of those. Also says which they are."""
+    inputs.cases.check_matching(cells, "sb.tl.attribute")
+    if not (among := inputs.cohort.covered & inputs.cases.matching(cells)).any():
+        raise ValueError(f"No branch reads any of cells={cells}. sb.get.branches(model) tells which cells each reads.")
+    selected, kind = cases_of(model, inputs, target, among)
+    selected, kind = (selected, kind) if selected.any() else (among, "non-target")
+    return selected, f"{kind} {model._state.setup.noun}" + (f" ({cells_in_words(cells)})" if cells else "")
+
+
+def wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, method: str) -> dict[str, Any]:
+    """Say what is explained, and against what."""
+    setup, output, label = model._state.setup, model._state.columns[0], classes[index]
+    target = (
+        f"{label} {output}"
+        if not model.classes
+        else label
+        if isinstance(label, str)
+        else f"{setup.labels_key} = {label}"
     )
-
-
-def drawn_references(
-    model: BINN, inputs: Inputs, background: Inputs, classes: np.ndarray, n_draws: int, rng: np.random.Generator
-) -> References:
-    """Start each branch from its cells of some classes in the `background`."""
-    cases, pools = cases_of(model, background, classes)[0], {}
-    if background.cases.data is model.adata and model.validation_indices is not None:
-        cases[background.cohort.case_of[model.validation_indices]] = False
-    for name in model.module.names:
-        if not len(pool := background_pool(background.cohort, model._fitted().scalers, name, cases, rng)):
-            raise ValueError(f"The background has no cell of the reference classes in the branch {name!r}.")
-        pools[name] = _as_measured(pool, inputs)
-    return References.drawn(pools, inputs.cohort.order, n_draws, rng)
-
-
-def _as_measured(rows: np.ndarray, inputs: Inputs) -> np.ndarray:
-    """Hold features that the data lacks at their training mean all along the path, so that they get no credit."""
-    return np.where(np.concatenate([values.absent for values in inputs.cohort.values.values()]), 0, rows)
+    start = "training cells" if method == "shap" else "the mean training cell"
+    return {
+        "target": target,
+        "quantity": "log-odds" if model.classes else "log hazard" if model.task == "survival" else output,
+        "method": method,
+        "reference": f"{start} of {examples(np.array(classes, dtype=object)[others], len(classes))}",
+    } | ({"sample_key": setup.sample_key} if setup.sample_key else {})

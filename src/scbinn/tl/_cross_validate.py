@@ -15,12 +15,12 @@ from scbinn._evaluation._study import Study
 from scbinn._homophily import edges_between, homophily_scores
 from scbinn._labels import Label, class_index
 from scbinn._messages import examples, logger, quietly
-from scbinn.model._binn import fit_options
 from scbinn.model._branches import Encoders, chosen_cells, named_encoders
 from scbinn.model._inputs import read_problem
 from scbinn.model._setup import Setup
 from scbinn.model._state import State
 
+from ._fit_options import fit_options
 from ._study import graph_recipe, make_folds, on_common_cases, run_study, split_by
 
 _ABLATIONS: dict[str, dict[str, Any]] = {

@@ -4,6 +4,7 @@ import pandas as pd
 from scbinn import _slots
 from scbinn._data import Data, check_writable
 from scbinn.model._binn import BINN, check_model
+from scbinn.model._outputs import attention_table, prediction_table
 from scbinn.nn._kernels import kernel_threads
 
 _WRITTEN = {"obs": ["prediction", "attention"], "obsm": ["probabilities", "attention_weights"], "uns": ["samples"]}
@@ -37,13 +38,23 @@ def predict(
     With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. Attention
     pooling adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has those
     weights relative to the average cell of the same sample and branch, which is 1, so that samples compare.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> sb.tl.predict(adata, sb.tl.train(adata, max_epochs=30))
+    >>> list(adata.obsm["binn_probabilities"])
+    ['case', 'control']
     """
     check_writable(data)
     _slots.check_key(key_added)
     check_model(model)
     with kernel_threads():
         inputs = model._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
-        table, weights = model._predictions(inputs), model._attention(inputs)
+        table, weights = (each(model._state, model.module, inputs) for each in (prediction_table, attention_table))
     table, case_of = table.set_axis(_slots.column_names(table.columns), axis=1), inputs.cohort.case_of
 
     for slot, names in _WRITTEN.items():

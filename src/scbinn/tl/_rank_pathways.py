@@ -1,6 +1,5 @@
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import joblib
@@ -8,26 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from scbinn._attribution import PathIntegral, References
 from scbinn._data import Data
 from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._permutations import error_control, relabellings
 from scbinn._labels import Label
-from scbinn._messages import check_choice, check_count, logger, quietly
-from scbinn._training import Batches, FitOptions, Footprint, Outcome, Problem, fit, plan_regions, validation_split
-from scbinn.model._binn import fit_options
+from scbinn._messages import check_choice, check_count, logger
+from scbinn._training import Problem
 from scbinn.model._branches import Encoders
-from scbinn.model._features import Features
 from scbinn.model._inputs import read_problem
 from scbinn.model._state import State
-from scbinn.nn._kernels import kernel_threads
 
-from ._attribute import PASSES_HELD
-from ._attribution_tables import node_tables, summaries
+from ._attribution_tables import node_tables
 from ._contrast import target_index
+from ._fit_options import fit_options
+from ._ranking_fits import Ranking
 from ._study import split_by
 
-_N_STEPS = 32
 _N_GENES = 5
 _MIN_OVERLAP = 0.8
 _LEVEL = 0.05
@@ -69,9 +64,21 @@ def rank_pathways(
     Returns
     -------
     A frame by term id, ordered by significance, then by `pval`, then by score: `name`; `score`, as in
-    `get.attributions` and averaged over the seeds; its 95% interval over seeds, `ci_low` to `ci_high`; `null`, the median score under
-    permuted labels; `pval`; `padj`, the false discovery rate; `n_features`; the `genes` that add most to it; and
-    `same_as`, the names of the terms that have nearly the same measured features.
+    `get.attributions` and averaged over the seeds; its 95% interval over seeds, `ci_low` to `ci_high`; `null`, the
+    median score under permuted labels; `pval`; `padj`, the false discovery rate; `n_features`; the `genes` that add
+    most to it; and `same_as`, the names of the terms that have nearly the same measured features.
+
+    Examples
+    --------
+    A real test needs 20 permutations or more, and enough donors to relabel.
+
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> table = sb.tl.rank_pathways(adata, target="case", n_seeds=2, n_permutations=2, max_epochs=30)
+    >>> table.loc["R-HSA-913531", "name"], table.query("padj < 0.05").empty
+    ('Interferon Signaling', True)
     """
     check_count("n_seeds", n_seeds)
     check_count("n_permutations", n_permutations)
@@ -98,10 +105,10 @@ def rank_pathways(
             )
         )
     outcomes, seed = [outcome] * n_seeds + permuted, int(generator.integers(2**31))
-    ranking = _Ranking(problem, outcomes, state.features, options, index, level, seed)
-    shared = joblib.hash((problem.mark(), repr(options), index, level, seed))
+    ranking = Ranking(problem, outcomes, state.features, options, index, level, seed)
+    shared = joblib.hash((problem.mark, repr(options), index, level, seed))
     marks = {job: f"{shared} {job} {joblib.hash(each)}" for job, each in enumerate(outcomes)}
-    results = run_all(_Ranking.run, ranking, marks, n_jobs=n_jobs, checkpoint=checkpoint, progress_bar=progress_bar)
+    results = run_all(Ranking.run, ranking, marks, n_jobs=n_jobs, checkpoint=checkpoint, progress_bar=progress_bar)
 
     scores = np.stack([pd.Series(r["scores"], r["ids"]).reindex(terms.index, fill_value=0) for r in results.values()])
     real, null = scores[:n_seeds], scores[n_seeds:]
@@ -129,71 +136,13 @@ def rank_pathways(
     return table.iloc[np.lexsort((-score, pval, padj >= _LEVEL))]
 
 
-@dataclass(frozen=True)
-class _Ranking:
-    """A problem, and its labels for each fit."""
-
-    problem: Problem
-    outcomes: list[Outcome]
-    features: Mapping[str, Features]
-    options: FitOptions
-    target: int
-    level: int
-    seed: int
-
-    def __sizeof__(self) -> int:
-        return self.problem.n_bytes
-
-    def run(self, job: int) -> dict[str, np.ndarray]:
-        """Fit and attribute. Returns the terms' `ids` and `scores`, and what each `feature` adds to each `term`."""
-        problem, rng = replace(self.problem, outcome=self.outcomes[job]), np.random.default_rng([self.seed, job])
-        cohort, outcome = problem.cohort, problem.outcome
-        with quietly(), kernel_threads():
-            validation = validation_split(cohort, outcome, cohort.covered, self.options.held_out, rng)
-            fitted = fit(problem, cohort.covered & ~validation, validation, self.options, rng)
-            regions = plan_regions(
-                cohort, cohort.covered, Footprint.of(fitted.design, cohort, copies=PASSES_HELD), None
-            )
-            batches, sides = Batches.load(cohort, fitted.scalers, regions), outcome.values
-            if outcome.task == "survival":
-                sides = fitted.network.predict(batches, len(sides))[:, 0].numpy()
-            if not outcome.classes:
-                sides = np.where(np.isnan(sides), np.nan, sides > np.nanmean(sides))
-            references = References(
-                {
-                    name: means.of(np.arange(len(means.sizes)) != self.target)
-                    for name, means in fitted.class_means.items()
-                }
-            )
-            path = PathIntegral(fitted.network, cohort, batches, references, self.target, sides == self.target)
-            found = path.integrate(_N_STEPS).flows
-        nodes, flows = summaries(node_tables(self.features, fitted.design), fitted.design, found, "")
-        scores, carried = nodes[nodes["level"] == self.level].groupby("id")["score"].sum(), flows[flows["level"] == 0]
-        for above in range(1, self.level):
-            carried = _passed_up(carried, flows[flows["level"] == above])
-        texts = {"ids": scores.index, "term": carried["target"], "feature": carried["source"]}
-        numbers = {"scores": scores.to_numpy(), "flow": carried["flow"].to_numpy()}
-        return numbers | {key: column.to_numpy(dtype=str) for key, column in texts.items()}
-
-
-def _passed_up(carried: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
-    """Split what each feature adds to a unit among that unit's parents, by the sizes of the edges to them."""
-    sizes = edges["flow"].abs() + 1e-300
-    shares = edges.assign(flow=sizes / sizes.groupby([edges["branch"], edges["source"]]).transform("sum"))
-    paths = carried.merge(shares, left_on=["branch", "target"], right_on=["branch", "source"], suffixes=("", "_up"))
-    return paths[["branch", "source"]].assign(target=paths["target_up"], flow=paths["flow"] * paths["flow_up"])
-
-
 def _terms(
     nodes: Mapping[str, list[pd.DataFrame]], problem: Problem, level: int
 ) -> tuple[pd.DataFrame, sparse.csr_array]:
     """List a level's annotated terms over all branches, and which features reach each."""
-    tables, reaches = [levels[level] for levels in nodes.values()], []
-    for _, hierarchy in problem.design.branches.values():
-        reaches.append(hierarchy.masks[0])
-        for mask in hierarchy.masks[1:level]:
-            reaches[-1] = mask @ reaches[-1]
-    table = pd.concat(tables, ignore_index=True)
+    hierarchies = [branch.hierarchy for branch in problem.design.branches.values()]
+    reaches = [each.reaches()[min(level, each.n_levels) - 1] for each in hierarchies]
+    table = pd.concat([levels[level] for levels in nodes.values()], ignore_index=True)
     kept = (table["annotated"] & ~table["id"].duplicated()).to_numpy()
     return table[kept].set_index("id")[["name"]], sparse.vstack(reaches, "csr")[kept].astype(int)
 

@@ -42,7 +42,9 @@ def on_common_cases(problems: Mapping[str, Problem]) -> dict[str, Problem]:
     if any((problem.outcome.known != known).any() for problem in problems.values()):
         logger.info(f"All models train and are scored on the {known.sum():,} labelled rows that each of them reads.")
     outcome = replace(outcome, values=np.where(known, outcome.values, np.nan))
-    return {name: replace(problem, outcome=outcome) for name, problem in problems.items()}
+    # The baselines go on sharing one problem, which is then hashed once.
+    relabelled = {id(problem): replace(problem, outcome=outcome) for problem in problems.values()}
+    return {name: relabelled[id(problem)] for name, problem in problems.items()}
 
 
 def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: np.random.Generator) -> np.ndarray:

@@ -13,12 +13,13 @@ from scbinn._encoder import Encoder
 from scbinn._evaluation._result import METRICS
 from scbinn._evaluation._study import Study
 from scbinn._messages import check_choice, check_count, logger, quietly
-from scbinn.model._binn import BINN, fit_options
+from scbinn.model import BINN
 from scbinn.model._branches import Encoders, named_encoders
 from scbinn.model._inputs import read_problem
 from scbinn.model._setup import Setup
 from scbinn.model._state import State
 
+from ._fit_options import fit_options
 from ._study import graph_recipe, make_folds, on_common_cases, run_study, split_by
 
 _SPACE = {"lr": (0.003, 0.03), "shrinkage": (0.3, 10.0), "dropout": (0.0, 0.5), "gene_dropout": (0.0, 0.8)}
@@ -61,6 +62,16 @@ def tune(
     Returns
     -------
     The trained model. Its `trials` has a row per trial, best first: the mean score, and the settings that were changed.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    >>> model = sb.tl.tune(adata, space={"dropout": (0.0, 0.5)}, n_trials=2, n_folds=2, max_epochs=10)
+    >>> list(model.trials)
+    ['auroc', 'dropout']
     """
     check_count("n_trials", n_trials)
     setup, generator = Setup.read(data), np.random.default_rng(rng)

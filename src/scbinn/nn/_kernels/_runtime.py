@@ -28,7 +28,17 @@ def applies(tensor: Tensor) -> bool:
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Use plain torch on the CPU too, as other devices do: for forward hooks inside a block, or to check a result."""
+    """Use plain torch on the CPU too, as other devices do: for forward hooks inside a block, or to check a result.
+
+    Examples
+    --------
+    >>> from scbinn.nn import PathwayEncoder
+    >>> encoder, x = PathwayEncoder([torch.eye(3)], conv=None).eval(), torch.rand(5, 3)
+    >>> with plain_torch():
+    ...     expected = encoder(x)
+    >>> torch.allclose(encoder(x), expected, atol=1e-5)
+    True
+    """
     token = _enabled.set(False)
     try:
         yield
