@@ -1,7 +1,82 @@
+"""The direction of imports, and the conventions of every public name."""
+
+import ast
+import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from matplotlib.axes import Axes
+
+import scbinn as sb
+
+ROOT = Path(sb.__file__).parent
+# Each part may import those after it. Type annotations aside, none imports one before it.
+PARTS = """
+    kg tl pl get pp datasets io
+    model
+    _evaluation _attribution _training
+    _homophily _knn _graphs _slots _values _data
+    _scaling _scale_check _value_kernels _store _labels _encoder
+    nn _priors _jit _messages
+""".split()  # noqa: SIM905
+LIGHT = {"pl", "get", "pp", "datasets", "io"}
+MAY_IMPORT_ONLY = {
+    "nn": {"nn", "_jit", "torch", "numba", "llvmlite", "numpy"},  # llvmlite is numba's compiler.
+    "_jit": {"numba", "numpy"},
+    "_priors": {"_priors", "_messages", "numpy", "pandas", "scipy"},
+}
+MUST_NOT_IMPORT = dict.fromkeys(LIGHT, ("model", "_training", "_attribution", "nn", "torch")) | dict.fromkeys(
+    ["_evaluation", "_attribution", "_training"], ("anndata", "mudata", "_data", "_slots")
+)
+
+
+def imported(node, package):
+    """Yield the libraries and parts of scbinn that are imported at run time."""
+    if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        return
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        start = []
+        if isinstance(node, ast.ImportFrom):
+            start = [*(package[: len(package) + 1 - node.level] if node.level else []), node.module or ""]
+        for alias in node.names:
+            path = ".".join(filter(None, [*start, alias.name]))
+            yield path.removeprefix("scbinn.").partition(".")[0]
+    for child in ast.iter_child_nodes(node):
+        yield from imported(child, package)
+
+
+def imports_of(part):
+    """Return a file that imports each."""
+    return {
+        name: str(path.relative_to(ROOT))
+        for path in [*ROOT.glob(f"{part}.py"), *ROOT.glob(f"{part}/**/*.py")]
+        for name in imported(ast.parse(path.read_bytes()), path.relative_to(ROOT.parent).parent.parts)
+        if name not in sys.stdlib_module_names
+    }
+
+
+def test_every_form_of_import_is_seen():
+    code = "import a.b\nfrom scbinn import get\nfrom .. import tl\nfrom ._x import y\ndef f(): import scbinn.kg._graph"
+    found = imported(ast.parse(code + "\nif TYPE_CHECKING: import torch"), ("scbinn", "pl"))
+    assert list(found) == ["a", "get", "tl", "pl", "kg"]
+
+
+def test_every_part_has_its_place():
+    found = {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")}
+    assert found == {*PARTS, "__init__"}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_imports_point_one_way(part):
+    found = imports_of(part)
+    # The package's own top level reaches every part.
+    barred = {*PARTS[: PARTS.index(part)], *MUST_NOT_IMPORT.get(part, []), "scbinn", *set(sb.__all__) - set(PARTS)}
+    barred |= set() if part == "model" else {"scvi"}
+    barred |= set(found) - MAY_IMPORT_ONLY.get(part, set(found))
+    assert not {name: path for name, path in found.items() if name in barred}
 
 
 @pytest.mark.parametrize(
@@ -15,3 +90,63 @@ def test_light_parts_import_nothing_heavy(statement, absent):
     code = f"{statement}; import sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not absent & set(loaded)
+
+
+def public_names(module, prefix=""):
+    for name in module.__all__:
+        if inspect.ismodule(found := getattr(module, name)):
+            yield from public_names(found, f"{prefix}{name}.")
+        elif callable(found):
+            yield prefix + name, found
+
+
+NAMES = dict(public_names(sb))
+SCVI_OWNS = {"model.BINN.load_registry", "model.BINN.get_var_names"}
+RESULTS = {"tl.CrossValidation", "kg.Alignment", "nn.SparseTiles"}  # Users get these, and do not construct them.
+METHODS = {
+    f"{name}.{method}": getattr(owner, method)
+    for name, owner in NAMES.items()
+    if inspect.isclass(owner) and not name.startswith("nn.")  # A layer's methods take tensors, as torch's do.
+    for method in vars(owner)
+    if not method.startswith("_") and inspect.isroutine(getattr(owner, method))
+}
+CALLABLES = {name: each for name, each in (NAMES | METHODS).items() if name not in SCVI_OWNS | RESULTS}
+BANNED = re.compile(r"copy|in_?place|(.*_)?seed|random_state|(out|output|result|obs|uns)_key|key_add|added_key|axes")
+
+
+def parameters(name):
+    return {key: each for key, each in inspect.signature(CALLABLES[name]).parameters.items() if key != "self"}
+
+
+def section(found, title):
+    match = re.search(rf"^{title}\n-+\n(.*?)(?=^\w[\w ]*\n-+\n|\Z)", inspect.cleandoc(found.__doc__), re.M | re.S)
+    return match[1] if match else ""
+
+
+@pytest.mark.parametrize("name", CALLABLES)
+def test_signatures_follow_the_conventions(name):
+    found, returns = parameters(name), inspect.signature(CALLABLES[name]).return_annotation
+    positional = [each for each in found.values() if each.kind < each.KEYWORD_ONLY]
+    assert len(positional) <= 3
+    assert sum(each.default is not each.empty for each in positional) <= 1
+    assert not [each for each in positional if each.kind == each.VAR_POSITIONAL or isinstance(each.default, bool)]
+    assert not {"rng", "key_added", "ax"} & {each.name for each in positional}
+    assert not list(filter(BANNED.fullmatch, found))
+    if "rng" in found:
+        assert found["rng"].default == 0
+    if name.startswith(("pp.", "tl.", "kg.")) and name in NAMES and returns is None and inspect.isfunction(NAMES[name]):
+        assert "key_added" in found
+    if "pl" in name.split(".") and name != "pl.sankey_interactive":
+        assert (found["ax"].default, returns) == (None, Axes)
+
+
+@pytest.mark.parametrize("name", CALLABLES)
+def test_the_documented_parameters_are_those_of_the_signature(name):
+    lines = section(CALLABLES[name], "Parameters").splitlines()
+    documented = [each.strip("* ") for line in lines if line[:1].strip() for each in line.split(",")]
+    assert sorted(documented) == sorted(parameters(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_public_name_has_an_example(name):
+    assert ">>> " in section(NAMES[name], "Examples")

@@ -21,6 +21,14 @@ def alignment(result: Alignment, *, n_modules: int = 30, n_labels: int = 25, ax:
         Draw at most this many labels: the best ones of those modules, and then the commonest in them.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from anndata import AnnData
+    >>> import scbinn as sb
+    >>> obs = pd.DataFrame({"module": list("000011"), "kind": list("aaabbb")}, index=list("uvwxyz"))
+    >>> ax = sb.kg.pl.alignment(sb.kg.align(AnnData(obs=obs), "kind"))
     """
     if not isinstance(result, Alignment):
         raise TypeError(f"Expected what sb.kg.align(graph, labels_key) returns, not a {type(result).__name__}.")

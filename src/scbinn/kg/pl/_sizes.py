@@ -20,6 +20,14 @@ def sizes(graph: AnnData, *, key: str = "module", ax: Axes | None = None) -> Axe
         The graph, and the column of `obs` with the modules.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from anndata import AnnData
+    >>> import scbinn as sb
+    >>> obs = pd.DataFrame({"module": list("000011")}, index=list("uvwxyz"))
+    >>> ax = sb.kg.pl.sizes(AnnData(obs=obs))
     """
     counts = node_groups(graph, key, "key").value_counts().sort_values(ascending=False, kind="stable")
     n = len(counts)

@@ -34,6 +34,15 @@ def training(
         The `key_added` of that run.
     ax
         Where to draw. By default in a new figure.
+
+    Examples
+    --------
+    >>> from itertools import combinations
+    >>> import scbinn as sb
+    >>> edges = pd.DataFrame([*combinations("abcde", 2), *combinations("wxyz", 2)], columns=["source", "target"])
+    >>> graph = sb.kg.read_tables(pd.DataFrame({"id": list("abcdewxyz")}), edges)
+    >>> sb.kg.partition(graph, recipe=sb.kg.Recipe(min_epochs=5, max_epochs=5))
+    >>> ax = sb.kg.pl.training(graph, "losses")
     """
     check_graph(graph)
     record = graph.uns.get(key)
