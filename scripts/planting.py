@@ -37,8 +37,8 @@ def gene_sets(adata: ad.AnnData) -> pd.Series:
     return sets[terms["annotated"].to_numpy()]
 
 
-def draw(design: str, size: str | None, fold_change: float, rng: np.random.Generator) -> tuple[ad.AnnData, str | None]:
-    """Return cells with random labels, and the pathway of that `size`, if any, that is higher in the cases."""
+def draw(design: str, size: str | None, fold_change: float, rng: np.random.Generator) -> ad.AnnData:
+    """Label cells at random. `uns["planted"]` is the pathway of that `size`, if any, that is higher in cases."""
     whole, (_, sample_key, n_cells) = _expression(design), DESIGNS[design]
     cells, cases = [], []
     samples = whole.obs.groupby(sample_key, observed=True).indices
@@ -70,4 +70,5 @@ def draw(design: str, size: str | None, fold_change: float, rng: np.random.Gener
             rng.binomial(sparse.csr_array(adata.X).toarray().astype(int), kept), dtype="float32"
         )
     sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="unit")
-    return adata, planted
+    adata.uns["planted"] = planted
+    return adata

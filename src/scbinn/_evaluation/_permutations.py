@@ -72,15 +72,16 @@ def _renamed(codes: np.ndarray, are_classes: bool, rng: np.random.Generator) -> 
 def error_control(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each term's permutation p-value and its false discovery rate, given (permutations x terms) null scores.
 
-    Terms are put on one scale by their own nulls, so that size gives no advantage. The real scores enter that scale as
+    Terms are put on one scale by their own nulls, so that size gives little advantage. The real scores enter that scale as
     any others do, which keeps the test exact. No term is adjusted to less than the p-value of the largest score: if the
     labels mean nothing, the chance of any discovery is then at most the chosen level, however the terms are correlated.
     """
     every = np.vstack([observed, null])
     centre = np.median(every, axis=0)
     spread = np.median(np.abs(every - centre), axis=0)
-    # Without the median spread, a term that barely varies would lead by chance.
-    scaled = (every - centre) / np.maximum(spread + np.median(spread), np.finfo(float).tiny)
+    # Without the median spread, a term that barely varies would lead by chance. And a real effect widens its own null,
+    # as many relabellings keep part of it, so the whole spread would scale the truest terms down most.
+    scaled = (every - centre) / np.sqrt(np.maximum(spread + np.median(spread), np.finfo(float).tiny))
     pval, overall = (every >= observed).mean(axis=0), (scaled.max(axis=1) >= scaled[0].max()).mean()
 
     n_found, *n_false = (len(row) - np.sort(row).searchsorted(scaled[0]) for row in scaled)
