@@ -79,7 +79,7 @@ class MaxPooling(Pooling):
 
 
 class AttentionPooling(Pooling):
-    """The mean weighted by `softmax_i v . tanh(W z_i + b)` over a sample's cells.
+    """The mean weighted by `softmax_i v @ tanh(W z_i + b)` over a sample's cells.
 
     Parameters
     ----------

@@ -38,7 +38,7 @@ class GCNPropagation(nn.Module):
 
 
 class GATPropagation(nn.Module):
-    """Weigh a cell and its senders by `softmax_j LeakyReLU(a_receiver . h_i + a_sender . h_j)`, head by head.
+    """Weigh a cell and its senders by `softmax_j LeakyReLU(a_receiver @ h_i + a_sender @ h_j)`, head by head.
 
     Parameters
     ----------
