@@ -3,15 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test lint demo tutorials scores bench
+.PHONY: test lint docs demo tutorials scores calibration kg-scores bench
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# From scratch, so that no stale page hides a warning.
+docs: $(READY)
+	rm -rf docs/api build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/docs/doctrees . build/docs/html
 
 demo: $(READY)
 	$(BIN)/python scripts/demo.py build/sankey.png
@@ -22,6 +27,18 @@ tutorials: $(READY)
 scores: $(READY)
 	$(BIN)/python scripts/compare.py $(ONLY)
 
+# ONLY names methods of calibration.py, or "removal".
+calibration: $(READY)
+ifneq ($(ONLY),removal)
+	$(BIN)/python scripts/calibration.py $(filter-out removal,$(ONLY))
+endif
+ifneq ($(filter removal,$(or $(ONLY),removal)),)
+	$(BIN)/python scripts/removal.py
+endif
+
+kg-scores: $(READY)
+	$(BIN)/python scripts/kg_scores.py $(ONLY)
+
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --group bench
 	$(BIN)/python benchmarks/run.py $(ONLY)
@@ -30,5 +47,5 @@ bench: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[interactive,spatial,text]" --group dev
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[interactive,spatial,text]" --group dev --group docs
 	touch $@

@@ -17,13 +17,17 @@ jobs:
       matrix:
         include:
           - { python: "3.11", stack: "scvi-tools 1.4, anndata 0.12, pandas 2" }
-          - { python: "3.12", stack: "scvi-tools 1.5, anndata 0.13, pandas 3" }
+          - { python: "3.14", stack: "scvi-tools 1.5, anndata 0.13, pandas 3" }
     name: Python ${{ matrix.python }} (${{ matrix.stack }})
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-          cache: pip
-      - run: bash .ci/run
+      - name: Check that the runner has Chromium, for the browser tests
+        run: chromium --version
+      - name: Lint, build the manual and test, with every extra
+        run: bash .ci/run
       - run: make demo
