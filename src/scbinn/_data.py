@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from scbinn._messages import examples
+from scbinn._messages import described, examples, logger
 from scbinn._priors import looks_like_antibodies
 
 Data: TypeAlias = AnnData | MuData
@@ -21,7 +21,7 @@ _MAX_PANEL = 600  # A larger "protein" modality is mass spectrometry.
 def check_data(data: object) -> None:
     """Refuse anything but an AnnData with cells and features, or a MuData whose cells are those of its modalities."""
     if not isinstance(data, AnnData | MuData):
-        raise TypeError(f"Expected an AnnData or a MuData, not a {type(data).__name__}.")
+        raise TypeError(f"Expected an AnnData or a MuData, not {described(data)}.")
     if 0 in data.shape:
         raise ValueError(f"The data is empty: it has {data.n_obs} cells and {data.n_vars} features.")
     if isinstance(data, AnnData):
@@ -40,6 +40,17 @@ def check_writable(data: Data) -> None:
         raise ValueError(
             "This is a subset of a backed file, and nothing can be written into it. Make this call on the whole object "
             "or on subset.to_memory(). sb.tl.train and model.predict take such a subset as it is."
+        )
+
+
+def detach(data: Data, instead: str = "") -> None:
+    """Give a view data of its own, just before results are written into it, and say where they are."""
+    if data.is_view:
+        # Setting obs copies a view without anndata's warning. A MuData's view would also share its parent's uns.
+        data.obs = data.obs.copy()
+        logger.warning(
+            "The data is a subset (a view), so the results are written into that subset, and not into the object that "
+            f"it came from. They are lost unless it has a name, as in subset = data[mask].copy(). {instead}".rstrip()
         )
 
 
@@ -179,7 +190,7 @@ def holds_antibodies(modality: str, adata: AnnData, names: list[str]) -> bool:
 
 def _places(data: Data, slot: str, key: str, argument: str) -> list[tuple[str, str]]:
     if not isinstance(key, str):
-        raise TypeError(f"{argument} must be one key of .{slot}, not a {type(key).__name__}.")
+        raise TypeError(f"{argument} must be one key of .{slot}, not {described(key)}.")
     if places := locate(data, key, lambda owner, name: name in getattr(owner, slot)):
         return places
     raise KeyError(f"{argument}={key!r} is not in .{slot}, which has: {examples(keys(data, slot), 20)}.")

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
-from scbinn._messages import check_choice, check_count, check_share
+from scbinn._messages import check_choice, check_count, check_share, described
 
 Conv = Literal["gcn", "gat", "mpnn"] | None
 Norm = Literal["batch", "layer"] | None
@@ -88,7 +88,7 @@ class Encoder:
 
     def __post_init__(self) -> None:
         if not isinstance(self.mask_key, str):
-            raise TypeError(f"mask_key must be the key that pp.pathway_masks wrote, not {self.mask_key!r}.")
+            raise TypeError(f"mask_key must be the key that pp.pathway_masks wrote, not {described(self.mask_key)}.")
         check_choice("conv", self.conv, [None, "gcn", "gat", "mpnn"])
         check_choice("mask", self.mask, ["prior", "shuffled", "dense"])
         check_choice("pool", self.pool, ["attention", "moments", "mean", "max"])

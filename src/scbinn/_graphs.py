@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from scbinn._data import Data, keys, locate, lookup, obs_column, part, qualified
-from scbinn._messages import examples
+from scbinn._messages import described, examples
 from scbinn._priors import boolean_matrix
 
 SECTION_COLUMN = re.compile(
@@ -22,7 +22,7 @@ SECTION_COLUMN = re.compile(
 def find_graph(data: Data, key: str) -> tuple[str, str]:
     """Return the modality and `obsp` key of a graph that is named as scanpy or squidpy record it, or by that key."""
     if not isinstance(key, str):
-        raise TypeError(f"graph_key must be the name of one graph, not a {type(key).__name__}.")
+        raise TypeError(f"graph_key must be the name of one graph, not {described(key)}.")
     places = locate(data, key, lambda owner, name: bool(_obsp_key(owner, name)))
     if len(places) > 1:
         raise KeyError(f"graph_key={key!r} could mean {examples(qualified(*place) for place in places)}. Say which.")

@@ -115,7 +115,7 @@ class KnnRecipe:
 
 def _points(data: Data, key: str, argument: str) -> tuple[Any, np.ndarray]:
     """Return the coordinates, and the cells that they are of."""
-    modality, _, name = key.rpartition(":")
+    modality, _, name = str(key).rpartition(":")
     if name != "X":
         return _data.lookup(data, "obsm", key, argument)
     if modality not in (modalities := _data.modalities(data)):

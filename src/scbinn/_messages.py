@@ -1,6 +1,7 @@
 """What scbinn says to its user: the log, and the wording that errors share."""
 
 import logging
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,17 @@ logger.setLevel(logger.level or logging.INFO)
 _quiet = ContextVar("quiet", default=False)
 logger.addFilter(lambda _: not _quiet.get())
 
-_handler = logging.StreamHandler()
+
+class _Console(logging.StreamHandler):
+    """Writes news to stdout and warnings to stderr, whichever streams those are by then, as notebooks replace them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        super().emit(record)
+        self.stream = None  # A redirected stream may be closed before logging flushes at exit.
+
+
+_handler = _Console()
 # An application that configures logging gets each record through its own handlers, and only there.
 _handler.addFilter(lambda _: not logging.getLogger().handlers)
 logger.addHandler(_handler)
@@ -25,6 +36,15 @@ def examples(values: Iterable[object], limit: int = 5) -> str:
     """
     shown = [repr(str(value)) for value in values]
     return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit)) or "none"
+
+
+def described(value: object) -> str:
+    """Name a wrong argument: a plain value as it is, and anything else by its type.
+
+    >>> described("T"), described([1, 2])
+    ("'T'", 'an object of type list')
+    """
+    return repr(value) if isinstance(value, str | Real | None) else f"an object of type {type(value).__name__}"
 
 
 def of(modality: str) -> str:

@@ -13,7 +13,7 @@ def cells():
     sb.pp.pathway_masks(adata, ontology, n_levels=2, key_added="reactome")
     adata.obsm["X_umap"] = adata.obsm["spatial"] * 2
     model = train(adata)
-    sb.tl.attribute(adata, model)
+    sb.tl.attribute(adata, model, neighbors=True)
     sb.tl.attribute(adata, model, n_units=1, key_added="few")
     return adata
 
@@ -76,8 +76,14 @@ def test_cell_scores_have_readable_unique_names(cells):
     ("arguments", "message"),
     [
         ({"terms": "Twin"}, "Give one of those ids"),
-        ({"terms": "interferon"}, "closest names: 'Interferon'"),
+        ({"terms": "interferons"}, "closest names: 'Interferon'"),
         ({"terms": ["ifn", "tcr"], "key": "few"}, "more n_units="),
+        ({"terms": "twin"}, "Give one of those ids"),
+        ({"terms": "isg15"}, "feature: ask for 'ISG15' with level=0"),
+        ({"terms": "immune"}, "pathway: ask for 'immune' with level=2"),
+        ({"part": "own", "key": "few"}, "neighbors=True"),
+        ({"part": "own", "level": 2}, "level=1 only"),
+        ({"part": "neighbours"}, "not one of"),
         ({"key": "none"}, "no attributions"),
         ({"level": 3}, "level=3"),
     ],
@@ -116,3 +122,38 @@ def test_a_followed_pathway_is_summed_over_branches(donors, pathway):
         for branch in [None, "T", "B"]
     )
     pd.testing.assert_series_equal(both.sort_index(), t.add(b, fill_value=0).sort_index())
+
+
+@pytest.mark.parametrize(
+    ("level", "expected"), [(0, {"JCHAIN", "MALAT1"}), (1, {"unannotated:1"}), (2, {"unannotated:1"})]
+)
+def test_every_table_of_terms_marks_the_unannotated(cells, level, expected):
+    tables = [
+        sb.get.attributions(cells, level=level).reset_index(),
+        sb.get.attributions_by(cells, "label", level=level),
+        sb.get.cell_scores(cells, level=level).var,
+        *([sb.get.attributions_by_modality(cells, level=level)] if level else []),
+    ]
+    for table in tables:
+        assert set(table["id"][~table["annotated"]]) == expected
+
+
+def test_names_may_be_in_any_letter_case(cells):
+    assert sb.get.cell_scores(cells, ["INTERFERON", "Sugar"]).var["id"].tolist() == ["ifn", "sugar"]
+    assert sb.get.flows(cells, pathway="interferon").equals(sb.get.flows(cells, pathway="ifn"))
+
+
+def test_a_feature_in_place_of_a_pathway_is_found_in_its_modality(donors):
+    with pytest.raises(KeyError, match="'rna:MX1' with level=0"):
+        sb.get.cell_scores(donors, "MX1")
+    with pytest.raises(KeyError, match="It is a feature"):
+        sb.get.flows(donors, pathway="MX1")
+
+
+@pytest.mark.parametrize("part", ["own", "neighbors"])
+def test_a_cells_own_output_is_read_and_drawn_by_part(cells, part):
+    expected = cells.obsm[f"binn_{part}"]["ifn"]
+    np.testing.assert_array_equal(sb.get.cell_scores(cells, "Interferon", part=part).X[:, 0], expected)
+    spots = sb.pl.spatial(cells, "Interferon", part=part, library_key="patient").collections[0]
+    np.testing.assert_array_equal(spots.get_array(), expected)
+    assert spots.colorbar.ax.get_ylabel().lower().startswith(part[:5])

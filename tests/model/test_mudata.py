@@ -219,7 +219,6 @@ def test_everything_written_survives_h5mu(mdata, tmp_path, backed):
     model.view_anndata_setup()
 
 
-@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
 def test_a_subset_predicts_as_it_does_in_the_whole(mdata):
     model = train(mdata, BRANCHES)
     subset = mdata[(mdata["rna"].obs["donor"] == "D3").to_numpy()]

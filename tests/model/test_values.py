@@ -73,7 +73,6 @@ def test_values_on_disk_give_the_same(store, convert, expected, tmp_path, monkey
         adata.file.close()
 
 
-@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
 def test_a_view_gives_the_same_and_its_parent_is_not_changed(expected):
     parent = tissue()
     pd.testing.assert_frame_equal(train(prepare(parent[:])).predict(), expected)

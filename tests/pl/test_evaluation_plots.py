@@ -199,9 +199,9 @@ def test_branches_have_the_networks_sizes(mdata, tmp_path):
 def test_a_trained_branch_is_as_feature_selection_left_it(adata):
     model = train(adata, max_epochs=1, n_top_features=3)
     row = sb.get.branches(model).loc["reactome"]
-    assert row["n_features"] == 3
+    assert (row["n_features"], row["cells"]) == (3, "all rows")  # Grouped rows may be patients of a hospital.
     assert row[["n_embedding", "pool"]].isna().all()
-    assert texts(sb.pl.branches(model))[-2:] == ["Linear head\n+ MLP\n32 hidden", "label\n2 classes\nper cell"]
+    assert texts(sb.pl.branches(model))[-2:] == ["Linear head\n+ MLP\n32 hidden", "label\n2 classes\nper row"]
     with pytest.raises(TypeError, match="must be a BINN"):
         sb.pl.branches(adata)
 

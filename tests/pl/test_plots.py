@@ -122,9 +122,80 @@ def test_a_page_of_a_longer_pdf_is_encoded_for_that_files_fonts(explained, tmp_p
 
 def test_bars_are_the_largest_scores(explained):
     ax = sb.pl.attribution(explained, level=2, n_top=5)
-    scores = sb.get.attributions(explained, level=2)["score"]
+    every = sb.get.attributions(explained, level=2)["score"]
+    scores, rest = every.filter(like="R-HSA"), every.filter(like="unannotated")
     expected = scores[scores.abs().nlargest(5).index].sort_values(ascending=False)
-    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], expected)
+    assert len(rest) > 1
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], [*expected, rest.sum()])
+    n_features = (sb.get.mapping(explained)["n_pathways"] == 0).sum()
+    assert ax.get_yticklabels()[-1].get_text() == f"Unannotated genes [{n_features}]"
+
+
+def rescaled(adata, factor):
+    """Change the summaries' scores and flows, by a factor that follows from the units' ids and the values."""
+    adata = adata.copy()
+    stored = adata.uns["binn_attribution"]
+    stored["scores"]["score"] *= factor(stored["scores"]["id"], stored["scores"]["score"])
+    stored["flows"]["flow"] *= factor(stored["flows"]["source"], stored["flows"]["flow"])
+    return adata
+
+
+@pytest.mark.parametrize("factor", [1000, -1000])
+def test_unannotated_units_do_not_set_the_scale_of_the_bars(explained, factor):
+    ax = sb.pl.attribution(rescaled(explained, lambda ids, _: np.where(ids.str.startswith("unannotated"), factor, 1)))
+    *pathways, total = (bar.get_width() for bar in ax.patches)
+    assert np.abs(ax.get_xlim()).max() < 1.1 * np.abs(pathways).max() < abs(total)
+    assert float(ax.texts[0].get_text().split(",")[0].replace("\N{MINUS SIGN}", "-")) == pytest.approx(total, abs=0.01)
+
+
+def test_unannotated_units_are_one_row_of_dots_that_does_not_set_the_scale(explained):
+    adata = explained.copy()
+    frame = adata.obsm["binn_level1"]
+    rest = frame.filter(like="unannotated").columns
+    frame[rest] *= 1000
+    ax = sb.pl.dotplot(adata, "label", n_top=4)
+    dots, names = ax.collections[0], [label.get_text() for label in ax.get_yticklabels()]
+    assert [name.startswith("Unannotated") for name in names] == [False] * 4 + [True]
+    drawn, totals = dots.get_array().reshape(2, 5), frame[rest].sum(axis=1)
+    np.testing.assert_allclose(drawn[:, -1], totals.groupby(adata.obs["label"]).mean(), rtol=1e-4)
+    assert dots.get_clim()[1] == np.abs(drawn[:, :-1]).max()
+    last = sb.get.attributions_by(adata, "label", gather=True).query("not annotated")
+    np.testing.assert_allclose(last["share_positive"], (totals > 0).groupby(adata.obs["label"]).mean())
+    adata.obsm["binn_level1"] = frame.drop(columns=rest[0])
+    partial = sb.get.attributions_by(adata, "label", gather=True)["name"].iloc[-1]
+    assert partial == f"Unannotated genes ({len(rest) - 1} of {len(rest)} units)"
+
+
+def test_the_keys_of_a_dotplot_stay_apart_and_inside_the_figure(explained):
+    ax = sb.pl.dotplot(explained, "label", n_top=3)
+    ax.figure.canvas.draw()
+    legend, bar = ax.get_legend(), ax.child_axes[0].get_tightbbox()
+    assert not legend.get_window_extent().overlaps(bar)
+    assert bar.x1 <= ax.figure.bbox.x1
+    rows = [text.get_window_extent().y0 * 72 / ax.figure.dpi for text in legend.texts]
+    assert -np.diff(rows).max() > 1.3 * legend.legend_handles[-1].get_markersize()
+
+
+def test_small_scores_keep_their_digits_and_their_ticks_apart(explained):
+    adata = rescaled(explained, lambda *_: 1e-3)
+    texts = [text.get_text() for text in sb.pl.sankey(adata, n_top=3).texts if text.get_text().endswith(")")]
+    written = [float(text.rpartition("(")[2][:-1].replace("\N{MINUS SIGN}", "-")) for text in texts]
+    for score in sb.get.flows(adata, n_top=3).query("level == 1").groupby("source")["flow"].sum():
+        assert np.isclose(written, score, rtol=0.05, atol=0).any()
+    table = sb.get.attributions(adata).assign(ci_low=np.nan, ci_high=np.nan, padj=1.0)
+    for ax in [sb.pl.attribution(adata), sb.pl.ranking(table)]:
+        ax.figure.canvas.draw()
+        boxes = [label.get_window_extent().padded(2) for label in ax.get_xticklabels()]
+        assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_sankeys_legend_has_only_the_colours_in_use(explained, sign):
+    adata = rescaled(explained, lambda _, values: sign * np.sign(values))
+    static = [text.get_text() for text in sb.pl.sankey(adata, n_top=2).get_legend().texts]
+    interactive = [trace.name for trace in sb.pl.sankey_interactive(adata, n_top=2).data if trace.showlegend]
+    for labels in [static, interactive]:
+        assert ("Against" in labels, labels[0].startswith("Towards")) == (sign < 0, sign > 0)
 
 
 def test_history_draws_the_losses_and_the_kept_epoch(model):

@@ -42,8 +42,9 @@ def test_dots_are_the_groups_scores_and_shares(explained):
 
 
 def test_dots_default_to_the_largest_scores(explained):
-    drawn = sb.pl.dotplot(explained, "zone", n_top=2).collections[0].get_array().reshape(-1, 2)
-    sizes = sb.get.attributions_by(explained, "zone").groupby("id")["score"].agg(lambda scores: scores.abs().max())
+    drawn = sb.pl.dotplot(explained, "zone", n_top=2).collections[0].get_array().reshape(-1, 3)[:, :2]
+    table = sb.get.attributions_by(explained, "zone").query("annotated")
+    sizes = table.groupby("id")["score"].agg(lambda scores: scores.abs().max())
     np.testing.assert_allclose(np.sort(np.abs(drawn).max(axis=0)), np.sort(sizes)[-2:])
 
 

@@ -12,6 +12,7 @@ from sksurv.metrics import concordance_index_censored
 import scbinn as sb
 from scbinn._evaluation import _study
 from scbinn._evaluation._folds import assign_folds
+from scbinn.tl._study import warn_of_collapse
 
 
 def run(data, models=None, **options):
@@ -182,6 +183,16 @@ def test_a_fold_of_one_class_has_no_precision(mdata, caplog):
     assert cv.scores[["auroc", "auprc", "f1", "precision", "balanced_accuracy"]].isna().all(axis=None)
     assert cv.scores["accuracy"].notna().all()
     assert "8 of 8 folds hold one class only" in caplog.text
+
+
+def test_a_collapse_is_reported_only_where_nothing_was_learned(caplog):
+    scores = pd.DataFrame({"model": ["BINN", "BINN", "Ridge", "Ridge"], "collapsed": True, "auroc": [1, 1, 0.5, 0.5]})
+    warn_of_collapse(scores, ["BINN"])
+    assert not caplog.text
+    warn_of_collapse(scores.assign(auroc=[1, 0.5, 0.5, 0]), ["BINN"])
+    assert "no better than by chance: BINN in 1 of 2; Ridge in 2 of 2." in caplog.text
+    warn_of_collapse(scores.drop(columns="auroc").assign(collapsed=[True, True, False, False]), ["BINN"])
+    assert "the same value: BINN in 2 of 2." in caplog.text
 
 
 def test_the_order_of_cells_does_not_matter(adata):

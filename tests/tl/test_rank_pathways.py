@@ -35,15 +35,25 @@ def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
     assert [label.get_text() for label in ax.get_yticklabels()] == names.tolist()
 
 
-def test_terms_are_ordered_by_significance_then_pval_then_score(adata, monkeypatch):
-    def order(pval, padj):
+def test_terms_are_ordered_by_significance_then_pval_then_score(monkeypatch):
+    adata = prepare(tissue(n_patients=5, n_cells=20), graph_key=None)
+
+    def order(pval, padj, n_permutations=10):
         monkeypatch.setattr(sb.tl._rank_pathways, "error_control", lambda *_: (np.array(pval), np.array(padj)))
-        return rank(adata, n_seeds=1, n_permutations=1, max_epochs=20)
+        return rank(adata, n_seeds=1, n_permutations=n_permutations, max_epochs=20)
 
     # The terms are cycle, ifn, sugar and tcr, and ifn has the largest score.
     assert order([0.03, 0.5, 0.01, 0.02], [0.04, 0.5, 0.9, 0.045]).index.tolist() == ["tcr", "cycle", "sugar", "ifn"]
     tied = order([0.5] * 4, [0.6, 0.9, 0.7, 0.8])
     assert (tied.index[0], tied["score"].is_monotonic_decreasing) == ("ifn", True)
+    assert order([0.2, 0.5, 0.1, 0.3], [0.5] * 4, n_permutations=9)["score"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize(("n_donors", "advice"), [(6, "too few groups of 'donor'"), (8, "raise n_permutations to 20")])
+def test_more_permutations_are_advised_only_if_they_can_help(n_donors, advice, caplog):
+    rank(prepare_cite(cite_seq(n_donors, n_cells=8)), n_seeds=1, n_permutations=1, max_epochs=1)
+    assert advice in caplog.text
+    assert ("only 9 other way(s)" in caplog.text) == (n_donors == 6)
 
 
 def test_a_features_flow_is_split_among_parents_by_the_sizes_of_their_edges():

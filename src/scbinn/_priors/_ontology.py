@@ -3,7 +3,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import pandas as pd
 
-from scbinn._messages import examples
+from scbinn._messages import described, examples
 
 
 class Ontology:
@@ -88,7 +88,7 @@ class Ontology:
 
 def _edge_table(table: pd.DataFrame | None, name: str, columns: list[str]) -> pd.DataFrame:
     if table is not None and not isinstance(table, pd.DataFrame):
-        raise TypeError(f"{name} must be a DataFrame with the columns {columns}, not a {type(table).__name__}.")
+        raise TypeError(f"{name} must be a DataFrame with the columns {columns}, not {described(table)}.")
     if table is None or table.empty:
         return pd.DataFrame(columns=columns, dtype=str)
     if not set(columns) <= set(table.columns):

@@ -6,7 +6,7 @@ from ._cell_scores import cell_scores
 from ._curves import precision_recall, roc
 from ._flows import flows
 from ._groups import attributions_by
-from ._masks import mapping, masks, terms
+from ._masks import mapping, masks, net, terms
 from ._neighborhoods import neighborhoods
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "mapping",
     "masks",
     "neighborhoods",
+    "net",
     "precision_recall",
     "roc",
     "terms",

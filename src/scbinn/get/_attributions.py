@@ -23,10 +23,11 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
 
     Returns
     -------
-    A frame by term id, best first: `name`, `score` (the mean signed contribution in the target's cells or samples) and
-    `n_features` (how many measured features reach the unit). A MuData's features are "modality:name", and have a
-    `modality`. A feature's `shift` is how many standard deviations it lies above the reference in those cells. Each
-    level's scores add up to the mean change in output from the reference.
+    A frame by term id, best first: `name`, `score` (the mean signed contribution in the target's cells or samples),
+    `n_features` (how many measured features reach the unit) and `annotated`, which is false for features that no
+    pathway takes and for their units. `.query("annotated")` leaves the pathways. A MuData's features are
+    "modality:name", and have a `modality`. A feature's `shift` is how many standard deviations it lies above the
+    reference in those cells. Each level's scores add up to the mean change in output from the reference.
 
     Examples
     --------
@@ -39,11 +40,11 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     >>> print(term["name"], term["n_features"], term["score"] > 0)
     Interferon Signaling 25 True
     """
-    scores = summed(*read_branches(data, key, branch))[0]
+    scores, edges = summed(*read_branches(data, key, branch))
     check_choice("level", level, range(scores["level"].max() + 1))
     ranked = scores[scores["level"] == level].sort_values("score", ascending=False, kind="stable")
-    return ranked.set_index("id")[
-        ["name", "score", "n_features", *["modality"] * any(ranked["modality"]), *["shift"] * (level == 0)]
+    return ranked.assign(annotated=ranked["id"].isin(annotated_ids(scores, edges, level))).set_index("id")[
+        ["name", "score", "n_features", "annotated", *["modality"] * any(ranked["modality"]), *["shift"] * (level == 0)]
     ]
 
 
@@ -61,8 +62,8 @@ def attributions_by_modality(
 
     Returns
     -------
-    A row per term and modality that feeds it, best term first: `id`, `name`, `modality` (empty for an AnnData) and
-    `score`. Without attention or LayerNorm, a term's rows add up to its score in `attributions`.
+    A row per term and modality that feeds it, best term first: `id`, `name`, `annotated`, `modality` (empty for an
+    AnnData) and `score`. Without attention or LayerNorm, a term's rows add up to its score in `attributions`.
 
     Examples
     --------
@@ -72,7 +73,7 @@ def attributions_by_modality(
     >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
     >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
     >>> list(sb.get.attributions_by_modality(adata))
-    ['id', 'name', 'modality', 'score']
+    ['id', 'name', 'annotated', 'modality', 'score']
     """
     nodes, edges = read_branches(data, key, branch)
     check_choice("level", level, range(1, nodes["level"].max() + 1))
@@ -81,7 +82,7 @@ def attributions_by_modality(
         for (name, modality), features in nodes[nodes["level"] == 0].groupby(["branch", "modality"])
     ]
     table = pd.concat(parts).groupby(["target", "modality"], as_index=False)["flow"].sum()
-    ranked = attributions(data, level=level, branch=branch, key=key)["name"].reset_index()
+    ranked = attributions(data, level=level, branch=branch, key=key)[["name", "annotated"]].reset_index()
     return ranked.merge(table.rename(columns={"target": "id", "flow": "score"}), on="id")
 
 
@@ -93,6 +94,12 @@ def read_branches(data: Data, key: str, branch: str | None) -> tuple[pd.DataFram
     if branch is None:
         return nodes, edges
     return nodes[nodes["branch"] == branch], edges[edges["branch"] == branch]
+
+
+def annotated_ids(nodes: pd.DataFrame, edges: pd.DataFrame, level: int) -> pd.Series:
+    """List a level's pathways or, at level 0, the features that feed any."""
+    pathways = nodes.loc[nodes["annotated"] & (nodes["level"] == max(level, 1)), "id"]
+    return pathways if level else edges.loc[(edges["level"] == 0) & edges["target"].isin(pathways), "source"]
 
 
 def summed(nodes: pd.DataFrame, edges: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

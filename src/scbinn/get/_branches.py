@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn._encoder import cells_in_words
+from scbinn._messages import described
 
 if TYPE_CHECKING:
     from scbinn.model import BINN
@@ -34,11 +35,11 @@ def branches(model: "BINN") -> pd.DataFrame:
     'lineage: T'
     """
     if not hasattr(model, "_state"):  # Importing BINN would load torch.
-        raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")
+        raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not {described(model)}.")
     design, network, rows = (model._state.fitted or model._state).design, model.module, {}
     for (name, (encoder, hierarchy)), head in zip(design.branches.items(), network.heads, strict=True):
         rows[name] = {
-            "cells": cells_in_words(encoder.cells) or f"all {model._state.setup.rows}",
+            "cells": cells_in_words(encoder.cells) or ("all cells" if design.pooled else "all rows"),
             **{field: getattr(encoder, field) for field in ["mask_key", "mask", "conv", "n_heads"]},
             "n_features": np.count_nonzero(hierarchy.is_wired()),
             "widths": tuple(mask.shape[0] for mask in hierarchy.masks),

@@ -2,6 +2,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,19 @@ from scbinn import _slots
 from scbinn._data import Data, check_data, keys, locate, lookup, modalities, obs_column
 from scbinn._messages import check_choice
 
+from ._attributions import annotated_ids
 from ._names import find_term
+
+Part = Literal["own", "neighbors"] | None
 
 
 def cell_scores(
-    data: Data, terms: str | Sequence[str] | None = None, *, level: int = 1, key: str = _slots.RESULTS
+    data: Data,
+    terms: str | Sequence[str] | None = None,
+    *,
+    level: int = 1,
+    part: Part = None,
+    key: str = _slots.RESULTS,
 ) -> AnnData:
     """Return the per-cell scores as an AnnData that Scanpy, Squidpy and decoupler take as it is.
 
@@ -27,12 +36,16 @@ def cell_scores(
         Ids or names. By default all that have per-cell scores.
     level, key
         As in `attributions`.
+    part
+        By default a cell's row is what it sends, to itself and its neighbours. "own" and "neighbors" split its own
+        output instead, by where that came from. They need `tl.attribute(neighbors=True)`, and are for level 1.
 
     Returns
     -------
     Cells by terms. `var_names` are the names, followed by the id where another term or an `obs` column has the same,
-    and `var` has `id` and `name`. It has the data's `obs`, colours, embeddings, coordinates, images and spatial graph.
-    What a MuData's modality holds is under "modality:key", and under "key" too if that can mean only one thing.
+    and `var` has `id`, `name` and `annotated`. It has the data's `obs`, colours, embeddings, coordinates, images and
+    spatial graph. What a MuData's modality holds is under "modality:key", and under "key" too if that can mean only
+    one thing.
 
     Examples
     --------
@@ -44,11 +57,11 @@ def cell_scores(
     >>> sb.get.cell_scores(adata, "R-HSA-913531").var_names.tolist()
     ['Interferon Signaling']
     """
-    values, names = read_scores(data, terms, level, key)
-    obs = _obs(data)
+    values, units = read_scores(data, terms, level, key, part)
+    names, obs = units["name"], _obs(data)
     taken = names.duplicated(keep=False) | names.isin(obs.columns)
     readable = names.where(~taken, names + " (" + names.index + ")")
-    var = pd.DataFrame({"id": names.index, "name": names.to_numpy()}, index=readable.to_numpy())
+    var = units.reset_index().set_axis(readable.to_numpy())
     owners = [*modalities(data).values(), data]
     uns = {name: copy(each.uns[name]) for each in owners for name in each.uns if re.search("^spatial|_colors$", name)}
     obsp = {name: data.obsp[name].copy() for name in data.obsp if name.startswith("spatial")}
@@ -60,25 +73,39 @@ def read_params(data: Data, key: str) -> dict:
     return _record(data, key)["params"]
 
 
-def read_scores(data: Data, terms: str | Sequence[str] | None, level: int, key: str) -> tuple[np.ndarray, pd.Series]:
-    """Return a copy of the (cells x terms) scores, and the terms' names by id."""
-    nodes = _record(data, key)["scores"]
+def read_units(data: Data, level: int, key: str) -> pd.DataFrame:
+    """Return the `name` of each of a level's units by id, and whether it is `annotated`."""
+    stored = _record(data, key)
+    nodes = stored["scores"]
     check_choice("level", level, range(nodes["level"].max() + 1))
-    names = nodes[nodes["level"] == level].astype({"id": str, "name": str}).groupby("id", sort=False)["name"].first()
-    frame = lookup(data, "obsm", f"{key}_level{level}", "key")[0]
+    units = nodes[nodes["level"] == level].astype({"id": str, "name": str}).groupby("id", sort=False)[["name"]].first()
+    return units.assign(annotated=units.index.isin(annotated_ids(nodes, stored["flows"], level)))
+
+
+def read_scores(
+    data: Data, terms: str | Sequence[str] | None, level: int, key: str, part: Part = None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return a copy of the (cells x terms) scores, and those terms' rows of `read_units`."""
+    units = read_units(data, level, key)
+    check_choice("part", part, [None, "own", "neighbors"])
+    if part and level != 1:
+        raise ValueError(f"part={part!r} is kept for level=1 only, and not for level={level}.")
+    if part and f"{key}_{part}" not in data.obsm:
+        raise KeyError(f"part={part!r} needs obsm['{key}_{part}']. Run sb.tl.attribute with neighbors=True.")
+    frame = lookup(data, "obsm", f"{key}_{part or f'level{level}'}", "key")[0]
     frame = frame.to_memory() if hasattr(frame, "to_memory") else frame
-    columns = pd.Series(frame.columns.get_indexer(_slots.column_names(names.index)), names.index)
+    columns = pd.Series(frame.columns.get_indexer(_slots.column_names(units.index)), units.index)
     if terms is None:
         columns = columns[columns >= 0]
     else:
-        wanted = [terms] if isinstance(terms, str) else terms
-        columns = columns[list(dict.fromkeys(find_term(names, term, f"the units of level={level}") for term in wanted))]
+        nodes, wanted = _record(data, key)["scores"], [terms] if isinstance(terms, str) else terms
+        columns = columns[list(dict.fromkeys(find_term(nodes, term, level) for term in wanted))]
     if (columns < 0).any():
         raise KeyError(
-            f"{names[columns.idxmin()]!r} has no per-cell scores, which are kept for the strongest only. "
+            f"{units['name'][columns.idxmin()]!r} has no per-cell scores, which are kept for the strongest only. "
             f"Run sb.tl.attribute with more {'n_units' if level else 'features'}=."
         )
-    return frame.to_numpy().take(columns.to_numpy(), axis=1), names[columns.index]
+    return frame.to_numpy().take(columns.to_numpy(), axis=1), units.loc[columns.index]
 
 
 def _record(data: Data, key: str) -> dict:

@@ -79,8 +79,7 @@ def flows(
 def _read(data: Data, key: str, branch: str | None, pathway: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     nodes, edges = read_branches(data, key, branch)
     if pathway is not None:
-        units = nodes[nodes["level"] > 0].set_index("id")
-        term = find_term(units["name"], pathway, f"the pathways of key={key!r}")
+        units, term = nodes[nodes["level"] > 0].set_index("id"), find_term(nodes, pathway)
         # Branches share no units, so each is followed by itself.
         branches = units.loc[[term], "branch"].unique()
         edges = pd.concat([through(edges[edges["branch"] == name], term) for name in branches])

@@ -3,6 +3,7 @@
 import pandas as pd
 
 OTHER, UNANNOTATED = "(other)", "(unannotated)"
+UNANNOTATED_NAME = "Unannotated genes"
 
 
 def gather(nodes: pd.DataFrame, edges: pd.DataFrame, n_top: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -29,7 +30,7 @@ def gather(nodes: pd.DataFrame, edges: pd.DataFrame, n_top: int) -> tuple[pd.Dat
         new_id = units.index.to_series().where(units.index.isin(shown[level]), OTHER)
         renamed.append(new_id.where(units["annotated"], UNANNOTATED))
         n_other = (renamed[-1] == OTHER).sum()
-        names = {**units["name"], OTHER: f"{n_other:,} other", UNANNOTATED: "Unannotated genes"}
+        names = {**units["name"], OTHER: f"{n_other:,} other", UNANNOTATED: UNANNOTATED_NAME}
         kept += [(level, node, names[node]) for node in renamed[-1].unique()]
     merged = [
         table.assign(

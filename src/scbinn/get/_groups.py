@@ -7,9 +7,10 @@ from scipy import sparse
 from scbinn import _slots
 from scbinn._data import Data, group_codes, obs_column
 
-from ._cell_scores import read_params, read_scores
+from ._cell_scores import read_params, read_scores, read_units
+from ._gather import UNANNOTATED, UNANNOTATED_NAME
 
-_COLUMNS = ["id", "name", "score", "share_positive", "n_cells", "n_samples"]
+_COLUMNS = ["id", "name", "annotated", "score", "share_positive", "n_cells", "n_samples"]
 
 
 def attributions_by(
@@ -18,6 +19,7 @@ def attributions_by(
     *,
     terms: str | Sequence[str] | None = None,
     level: int = 1,
+    gather: bool = False,
     key: str = _slots.RESULTS,
 ) -> pd.DataFrame:
     """Summarise the per-cell scores by group.
@@ -31,11 +33,15 @@ def attributions_by(
         As in `cell_scores`.
     groupby
         One or more columns of `obs`. Cells with a missing value are left out.
+    gather
+        Whether to sum each cell's unannotated units into one term, "(unannotated)", as `pl.dotplot` does. Its name
+        says if that is not all of them. Features stay as they are.
 
     Returns
     -------
-    A row per group and term: the `groupby` columns, `id`, `name`, the mean `score`, `share_positive` (of the cells),
-    `n_cells` and, if samples are pooled, `n_samples`. A `groupby` column of the same name gets the prefix "obs_".
+    A row per group and term: the `groupby` columns, `id`, `name`, `annotated`, the mean `score`, `share_positive` (of
+    the cells), `n_cells` and, if samples are pooled, `n_samples`. A `groupby` column of the same name gets the prefix
+    `obs_`.
 
     Examples
     --------
@@ -48,7 +54,9 @@ def attributions_by(
     >>> table.sort_values("score")["label"].tolist()
     ['control', 'case']
     """
-    values, names = read_scores(data, terms, level, key)
+    values, units = read_scores(data, terms, level, key)
+    if gather and level and not units["annotated"].all():
+        values, units = _gathered(values, units, (~read_units(data, level, key)["annotated"]).sum())
     columns = [groupby] if isinstance(groupby, str) else list(groupby)
     if not columns:
         raise ValueError("groupby is empty. Name a column of .obs.")
@@ -72,8 +80,15 @@ def attributions_by(
         return (sparse.csr_array((weights, (groups, cells)), (len(table), data.n_obs)) @ x).ravel()
 
     counts = {"n_cells": np.bincount(groups)} | ({"n_samples": n_cases} if sample_key else {})
-    result = table.merge(names.reset_index(), how="cross").assign(
+    result = table.merge(units.reset_index(), how="cross").assign(
         score=total(1 / n_cases[groups], values),
         share_positive=total(1 / n_cases[groups] / part_size[part], values > 0).clip(max=1),
     )
-    return result.assign(**{name: np.repeat(count, len(names)) for name, count in counts.items()})
+    return result.assign(**{name: np.repeat(count, len(units)) for name, count in counts.items()})
+
+
+def _gathered(values: np.ndarray, units: pd.DataFrame, n_unannotated: int) -> tuple[np.ndarray, pd.DataFrame]:
+    rest = ~units["annotated"].to_numpy()
+    name = UNANNOTATED_NAME + f" ({rest.sum()} of {n_unannotated} units)" * int(rest.sum() < n_unannotated)
+    row = pd.DataFrame({"name": name, "annotated": False}, pd.Index([UNANNOTATED], name="id"))
+    return np.column_stack([values[:, ~rest], values[:, rest].sum(axis=1)]), pd.concat([units[~rest], row])

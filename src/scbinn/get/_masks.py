@@ -1,8 +1,10 @@
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from scbinn import _slots
-from scbinn._data import Data
+from scbinn._data import Data, modalities
+from scbinn._messages import check_choice
 
 
 def mapping(data: Data, key: str = "reactome") -> pd.DataFrame:
@@ -55,6 +57,38 @@ def masks(data: Data, key: str = "reactome") -> list[sparse.csr_array]:
     True
     """
     return _slots.read_hierarchy(data, key).masks
+
+
+def net(data: Data, key: str = "reactome", *, level: int = 1) -> pd.DataFrame:
+    """Return the measured features of each annotated term, as a net for decoupler.
+
+    Parameters
+    ----------
+    data, key
+        As in `masks`.
+    level
+        1 is next to the genes.
+
+    Returns
+    -------
+    A row per term and feature that reaches it: `source` is the term's id, which `terms` names; `target` is as in
+    `var_names`, by which decoupler matches; and `weight` is 1. A name that several features share is listed once, so
+    pass one modality of a MuData to keep them apart.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> len(sb.get.net(adata).query("source == 'R-HSA-913531'"))
+    25
+    """
+    hierarchy = _slots.read_hierarchy(data, key)
+    check_choice("level", level, range(1, hierarchy.n_levels + 1))
+    units, names = hierarchy.units(level), np.concatenate([each.var_names for each in modalities(data).values()])
+    rows, columns = hierarchy.reaches()[level - 1].sorted_indices().nonzero()
+    table = pd.DataFrame({"source": units["id"].to_numpy()[rows], "target": names[columns], "weight": 1.0})
+    return table[units["annotated"].to_numpy()[rows]].drop_duplicates(ignore_index=True)
 
 
 def terms(data: Data, key: str = "reactome") -> pd.DataFrame:

@@ -13,6 +13,7 @@ from scvi.model.base import BaseModelClass
 
 from scbinn._data import Data, check_data, qualified
 from scbinn._labels import ClassWeight, Label
+from scbinn._messages import described
 from scbinn._scaling import Normalize
 from scbinn._store import read_folder, write_folder
 from scbinn._training import FitOptions, Fitted, Network, Task, fit, validation_split
@@ -408,4 +409,4 @@ class BINN(BaseModelClass):
 def check_model(model: object) -> None:
     """Refuse anything but a BINN."""
     if not isinstance(model, BINN):
-        raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not a {type(model).__name__}.")
+        raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not {described(model)}.")

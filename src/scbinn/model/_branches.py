@@ -8,6 +8,7 @@ import numpy as np
 from scbinn import _slots
 from scbinn._data import Data
 from scbinn._encoder import Encoder
+from scbinn._messages import described
 from scbinn._training import Branch
 
 from ._cases import Cases
@@ -38,15 +39,27 @@ def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, En
         encoders = {key: Encoder(key, conv=conv) for key in _slots.mask_keys(data) or ["reactome"]}
     elif isinstance(encoders, Encoder):
         encoders = {encoders.mask_key: encoders}
-    if not (isinstance(encoders, Mapping) and encoders and all(isinstance(e, Encoder) for e in encoders.values())):
-        raise TypeError(f"encoders must be an sb.Encoder, alone or in a mapping by name, not {encoders!r}.")
+    if not isinstance(encoders, Mapping) or not encoders:
+        raise not_encoders("encoders", encoders)
+    if wrong := [each for each in encoders.values() if not isinstance(each, Encoder)]:
+        raise not_encoders("encoders", wrong[0])
     named = {str(name): encoder for name, encoder in encoders.items()}
     if len(named) < len(encoders) or "" in named:
         raise ValueError(f"The encoders' names must be distinct and not empty, and are {list(encoders)}.")
     for name, encoder in named.items():
         if encoder.conv is not None and setup.graph_key is None:
             raise ValueError(
-                f"conv={encoder.conv!r} needs a graph. Pass graph_key= to the setup, or use Encoder(conv=None)."
+                f"conv={encoder.conv!r}{', the default,' * (encoder.conv == 'gcn')} needs a graph, and the setup has "
+                f"none. Make the encoder {name!r} with sb.Encoder(..., conv=None), or pass graph_key= to the setup."
             )
         Cases(data, None).check_matching(encoder.cells, f"The encoder {name!r}")
     return named
+
+
+def not_encoders(argument: str, value: object) -> TypeError:
+    """Word the refusal of what stands in the place of encoders, which is often a model."""
+    found = "an empty mapping" if isinstance(value, Mapping) and not value else described(value)
+    return TypeError(
+        f"{argument} must be an sb.Encoder, alone or in a mapping by name, not {found}. This call takes encoders and "
+        "builds its own model: pass those that describe yours, or leave them out for the default."
+    )

@@ -11,7 +11,7 @@ from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 from scvi.data.fields import BaseAnnDataField
 
 from scbinn import _slots
-from scbinn._data import Data, by_modality, check_data, check_writable, modalities
+from scbinn._data import Data, by_modality, check_data, check_writable, detach, modalities
 from scbinn._graphs import check_sections, find_graph
 from scbinn._messages import check_choice
 from scbinn._scaling import Normalize
@@ -70,6 +70,7 @@ class Setup:
         spelled_out = {} if isinstance(data, AnnData) else {"layer": layers, "normalize": normalize}
         # Kept, as a MuData may change the column's type later.
         settled = {"task": task} if task == "regression" else {}
+        detach(data)
         data.uns[_slots.SETUP] = _known(asdict(self) | spelled_out | settled)
 
     @property

@@ -1,13 +1,18 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from scbinn import _slots, get
 from scbinn._data import Data
 from scbinn._messages import check_count
+from scbinn.get._attributions import read_branches
+from scbinn.get._gather import UNANNOTATED, UNANNOTATED_NAME
 
-from ._labels import name_rows
-from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, wrapped
+from ._labels import name_rows, space_ticks
+from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, signed, wrapped
+
+_MAX_GATHERED = 1.5  # In lengths of the longest pathway's bar.
 
 
 def attribution(
@@ -19,14 +24,17 @@ def attribution(
     key: str = _slots.RESULTS,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a bar for each of the largest scores, of either sign, in `get.attributions`. Unannotated units are grey.
+    """Draw a bar for each of the largest scores, of either sign, in `get.attributions`.
+
+    The unannotated units are summed in a last, grey bar. If that would dwarf the others, it is hatched and runs off
+    the axis, with its score written on it.
 
     Parameters
     ----------
     data, level, branch, key
         As in `get.attributions`.
     n_top
-        The number of bars.
+        The number of pathways or features.
     ax
         Where to draw. By default in a new figure.
 
@@ -41,13 +49,20 @@ def attribution(
     """
     check_count("n_top", n_top)
     table = get.attributions(data, level=level, branch=branch, key=key)
+    rest = table[~table["annotated"] & (level > 0)]
+    table = table.drop(rest.index)
     table = table[table["score"].abs().rank(method="first", ascending=False) <= n_top]
+    if len(rest):
+        row = {"name": UNANNOTATED_NAME, "score": rest["score"].sum(), "n_features": _n_unannotated(data, key, branch)}
+        table = pd.concat([table[list(row)], pd.DataFrame(row, [UNANNOTATED])])
     params = _slots.read_attribution(data, key)["params"]
     if ax is None:
         _, ax = plt.subplots(figsize=(8 if level else 5.5, 1.2 + 0.33 * len(table)), layout="constrained")
-    unannotated = table.index.str.startswith("unannotated:") & (level > 0)
-    colors = np.where(unannotated, NEUTRAL, np.where(table["score"] > 0, TOWARDS, AGAINST))
+    colors = np.where(table.index == UNANNOTATED, NEUTRAL, np.where(table["score"] > 0, TOWARDS, AGAINST))
     ax.barh(range(len(table)), table["score"], color=colors)
+    if len(rest):
+        _cut_last_bar(ax, table["score"].to_numpy())
+    space_ticks(ax)
     name_rows(
         ax, table["name"], [f" [{n}]" for n in table["n_features"]] if level else list(map(arrow, table["shift"]))
     )
@@ -60,3 +75,20 @@ def attribution(
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(visible=False)
     return ax
+
+
+def _n_unannotated(data: Data, key: str, branch: str | None) -> int:
+    """Count the features of the unannotated units, which those of two ontologies may share."""
+    nodes, edges = read_branches(data, key, branch)
+    return edges.loc[(edges["level"] == 0) & edges["target"].isin(nodes["id"][~nodes["annotated"]]), "source"].nunique()
+
+
+def _cut_last_bar(ax: Axes, scores: np.ndarray) -> None:
+    longest, total = np.abs(scores[:-1]).max(initial=0), scores[-1]
+    if not 0 < _MAX_GATHERED * longest < abs(total):
+        return
+    end = np.sign(total) * longest
+    ax.set_xlim(1.05 * min(0, end, *scores[:-1]), 1.05 * max(0, end, *scores[:-1]))
+    ax.patches[-1].set(facecolor="none", edgecolor=NEUTRAL, hatch="////", linewidth=0)
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
+    ax.text(end / 2, len(scores) - 1, f"{signed(total)}, off scale", ha="center", va="center", fontsize=8, bbox=box)

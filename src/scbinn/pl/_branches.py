@@ -99,7 +99,7 @@ def _ending(model: "BINN") -> tuple[str, str]:
     lines = [
         wrapped(setup.labels_key, 16, 2),
         kind[model.task],
-        wrapped(f"per {setup.sample_key or setup.rows.removesuffix('s')}", 16, 2),
+        wrapped(f"per {setup.sample_key or 'row'}", 16, 2),
     ]
     return joint, "\n".join(lines)
 

@@ -26,8 +26,8 @@ _FILLS = {"Network": (AGAINST, 0.4), "Baseline": (NEUTRAL, 0.25)}
 def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a violin of each model's `cv.scores`, best first, with every fold and the mean.
 
-    Baselines are grey and in italics. A cross is a fold in which all predictions were the same. A model that lacks a
-    score in some folds says in how many it has one.
+    Baselines are grey and in italics. A cross is a fold in which all cases got the same class or value. A model that
+    lacks a score in some folds says in how many it has one.
 
     Parameters
     ----------

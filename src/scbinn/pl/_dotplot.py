@@ -4,11 +4,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from scbinn import _slots, get
 from scbinn._data import Data
 from scbinn._messages import check_count
 from scbinn.get._cell_scores import read_params
+from scbinn.get._gather import UNANNOTATED
 
 from ._labels import distinct, name_rows
 from ._style import DIVERGING, NEUTRAL, literal, wrapped
@@ -33,7 +35,8 @@ def dotplot(
     data, groupby, terms, level, key
         As in `get.attributions_by`.
     n_top
-        Without `terms`, draw this many: those with the largest score, of either sign, in any group.
+        Without `terms`, draw this many: those with the largest score, of either sign, in any group. The unannotated
+        units are then summed in a last row, whose colours may lie beyond the ends of the pathways' scale.
     ax
         Where to draw. By default in a new figure.
 
@@ -47,16 +50,19 @@ def dotplot(
     >>> ax = sb.pl.dotplot(adata, ["lineage", "label"], n_top=5)
     """
     check_count("n_top", n_top)
-    table = get.attributions_by(data, groupby, terms=terms, level=level, key=key)
+    table = get.attributions_by(data, groupby, terms=terms, level=level, gather=terms is None, key=key)
     if table.empty:
         raise ValueError("terms is empty. Name a term, or leave it out.")
     n_terms, columns = table["id"].nunique(), table.columns[: table.columns.get_loc("id")]
     groups = table[columns].iloc[::n_terms].astype(str).agg(", ".join, axis=1)
     scores, shares = (table[column].to_numpy().reshape(-1, n_terms) for column in ["score", "share_positive"])
-    shown = np.arange(n_terms)
+    gathered = table["id"].to_numpy()[:n_terms] == UNANNOTATED
+    shown = np.flatnonzero(~gathered)
     if terms is None:
-        shown = np.argsort(-np.abs(scores).max(axis=0), kind="stable")[:n_top]
+        shown = shown[np.argsort(-np.abs(scores[:, shown]).max(axis=0), kind="stable")[:n_top]]
         shown = shown[np.argsort(scores[:, shown].argmax(axis=0), kind="stable")]
+    limit = np.abs(scores[:, shown]).max(initial=0) or np.abs(scores).max() or 1.0
+    shown = np.append(shown, np.flatnonzero(gathered))
     scores, shares = scores[:, shown], shares[:, shown]
 
     if ax is None:
@@ -70,7 +76,6 @@ def dotplot(
         return (0.85 * pitch) ** 2 * (_MIN_AREA + (1 - _MIN_AREA) * share)
 
     x, y = np.indices(scores.shape).reshape(2, -1)
-    limit = np.abs(scores).max() or 1.0
     dots = ax.scatter(
         x, y, area(shares.ravel()), scores.ravel(), cmap=DIVERGING, vmin=-limit, vmax=limit, ec=NEUTRAL, linewidth=0.4
     )
@@ -78,17 +83,21 @@ def dotplot(
     ax.set_xticks(range(len(groups)), distinct(groups, 30, 1), rotation=90, fontsize=max(1, min(9, 0.8 * pitch)))
     ax.set(xlim=(-0.6, len(groups) - 0.4), xlabel=literal(", ".join(columns)))
     ax.grid(visible=False)
+    if gathered.any():
+        ax.axhline(len(shown) - 1.5, color=NEUTRAL, linewidth=0.5)
 
     params = read_params(data, key)
     ax.set_title(wrapped(params["target"], 30, 2))
-    # An inset's width is a share of the Axes, which are narrow when groups are few.
-    bar = ax.figure.colorbar(dots, cax=ax.inset_axes((1 + 0.4 / (len(groups) + 1), 0, 0.5 / (len(groups) + 1), 0.45)))
+    # Its width is in inches, since a share of the Axes would change while the layout makes room for it.
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
+    inset = ax.inset_axes((0.2, 0, 0.14, 0.45), transform=blended_transform_factory(inches, ax.transAxes))
+    bar = ax.figure.colorbar(dots, cax=inset, extend="both" if np.abs(scores).max() > limit else "neither")
     bar.set_label(literal(f"Mean contribution\nto {params['quantity']}"), fontsize=9)
     bar.ax.tick_params(labelsize=8)
     handles = [
         Line2D([], [], linestyle="", marker="o", markersize=area(share) ** 0.5, color=NEUTRAL, label=f"{share:.0%}")
         for share in [0, 0.5, 1]
     ]
-    style = {"frameon": False, "fontsize": 9, "title_fontsize": 9, "labelspacing": 1}
+    style = {"frameon": False, "fontsize": 9, "title_fontsize": 9, "labelspacing": 1.5, "handletextpad": 1}
     ax.legend(handles=handles, title="Cells with a\npositive score", loc="upper left", bbox_to_anchor=(1, 1), **style)
     return ax

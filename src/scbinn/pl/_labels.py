@@ -1,4 +1,4 @@
-"""Shortening a set of names, so that they fit and can still be told apart."""
+"""Labels that fit, and can still be told apart."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,8 @@ from functools import cache
 from itertools import count, takewhile
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import AutoLocator
 
 from ._canvas import text_width
 from ._style import wrapped
@@ -52,6 +54,22 @@ def name_rows(ax: Axes, names: Iterable[str], suffixes: Sequence[str] | None = N
     labels = [label + suffix for label, suffix in zip(labels, suffixes or [""] * len(names), strict=True)]
     ax.set_yticks(range(len(names)), labels, fontsize=max(1, min(9, row_height * 0.8)), linespacing=1)
     ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def space_ticks(ax: Axes) -> None:
+    """Give the x-axis few enough ticks for labels as long as -0.00025."""
+    ax.xaxis.set_major_locator(_RoomyLocator())
+
+
+class _RoomyLocator(AutoLocator):
+    """Counts when drawing, after the layout has taken the names' room from the Axes."""
+
+    axis: Axis
+
+    def __call__(self) -> Sequence[float]:
+        # matplotlib allows three font sizes for a label.
+        self.set_params(nbins=min(8, max(1, self.axis.get_tick_space() // 2)))
+        return super().__call__()
 
 
 def length(text: str) -> float:

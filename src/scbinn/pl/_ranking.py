@@ -4,9 +4,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from scbinn._messages import check_count, check_share, examples
+from scbinn._messages import check_count, check_share, described, examples
 
-from ._labels import name_rows
+from ._labels import name_rows, space_ticks
 from ._style import AGAINST, TOWARDS
 
 _NOT_SIGNIFICANT = "#cfcfcf"
@@ -38,7 +38,7 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
     check_count("n_top", n_top)
     check_share("alpha", alpha)
     if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"Expected the frame from sb.tl.rank_pathways, not a {type(table).__name__}.")
+        raise TypeError(f"Expected the frame from sb.tl.rank_pathways, not {described(table)}.")
     if missing := [column for column in ["name", "score", "ci_low", "ci_high", "padj"] if column not in table]:
         raise ValueError(f"The table lacks {examples(missing)}. Pass the frame from sb.tl.rank_pathways.")
     if table.empty:
@@ -52,6 +52,7 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
     known = table[["ci_low", "ci_high"]].notna().all(axis=1).to_numpy()
     ax.hlines(rows[known], table["ci_low"][known], table["ci_high"][known], color="black", linewidth=1)
     name_rows(ax, table["name"], [" *" if each else "" for each in significant])
+    space_ticks(ax)
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel("Mean contribution" + (", with its interval over seeds" if known.any() else ""))
     meanings = {TOWARDS: f"* padj < {alpha:g}", AGAINST: "* Against", _NOT_SIGNIFICANT: "Not significant"}

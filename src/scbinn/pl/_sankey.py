@@ -12,7 +12,7 @@ from scbinn._data import Data
 
 from ._canvas import PaperFigure, TextShrinker
 from ._sankey_diagram import NAMED, Diagram, diagram
-from ._style import AGAINST, NEUTRAL, TOWARDS
+from ._style import NEUTRAL
 
 
 def sankey(
@@ -106,10 +106,7 @@ def _look(ribbon: pd.Series) -> dict:
 
 
 def _legend(ax: Axes, plan: Diagram) -> None:
-    handles = [
-        Patch(color=TOWARDS, alpha=NAMED, linewidth=0, label=plan.towards),
-        Patch(color=AGAINST, alpha=NAMED, linewidth=0, label="Against"),
-    ]
+    handles = [Patch(color=color, alpha=NAMED, linewidth=0, label=label) for label, color in plan.legend.items()]
     if plan.ribbons["cut"].any():
         handles.append(Patch(facecolor="none", edgecolor=NEUTRAL, hatch="////", linewidth=0, label="Not to scale"))
     ax.legend(

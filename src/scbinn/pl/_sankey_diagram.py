@@ -11,11 +11,12 @@ from scbinn._data import Data
 
 from ._labels import fitted, length
 from ._sankey_layout import GATHERED, OUTCOME, node_scores, node_table, place
-from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, literal
+from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, literal, signed
 
 NAMED, _PALE = 0.5, 0.13
 _FONT_SIZE, _MIN_FONT_SIZE = 9.0, 1.0
 _MAX_LINES = 3
+_MIN_VISIBLE = 0.2  # A ribbon's width, in points.
 # In font sizes.
 _BAR, _LINE, _GAP, _HEADER, _CAPTION, _FOOTER, _OUTCOME_ROOM, _ARROW = 0.8, 1.3, 0.6, 2.5, 2.5, 2.0, 10.0, 1.2
 
@@ -37,6 +38,12 @@ class Diagram:
     texts: pd.DataFrame
     dividers: list[float]
     towards: str
+
+    @property
+    def legend(self) -> dict[str, str]:
+        """The meaning of each colour that can be seen."""
+        seen = {*self.nodes["color"], *self.ribbons.loc[self.ribbons["width"] >= _MIN_VISIBLE, "color"]}
+        return {label: color for label, color in [(self.towards, TOWARDS), ("Against", AGAINST)] if color in seen}
 
 
 def diagram(
@@ -108,7 +115,7 @@ def _labels(
     outcomes = fitted(targets.values(), room[-1], _MAX_LINES)
 
     def label(name: str, mark: str, score: float, width: float) -> str:
-        name, number = name + mark, f"({score:+z.{3 if abs(score) < 0.1 else 2}f})".replace("-", "\N{MINUS SIGN}")
+        name, number = name + mark, f"({signed(score)})"
         return name + (" " if length(name.rpartition("\n")[2] + " " + number) <= width else "\n") + number
 
     labels = {

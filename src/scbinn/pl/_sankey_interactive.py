@@ -15,7 +15,7 @@ from scbinn._data import Data
 
 from ._sankey_diagram import NAMED, Diagram, diagram
 from ._sankey_layout import GATHERED, OUTCOME
-from ._style import AGAINST, NEUTRAL, TOWARDS
+from ._style import NEUTRAL
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -80,6 +80,7 @@ def sankey_interactive(
         "hoverlabel": {"bgcolor": "white", "bordercolor": NEUTRAL, "font": {"color": "black"}, "align": "left"},
         "legend": {"orientation": "h", "x": 0.5, "xanchor": "center", "y": 0, "yanchor": "middle"}
         | {"itemclick": False, "itemdoubleclick": False, "traceorder": "normal"},
+        "showlegend": True,  # plotly hides a legend of one entry.
         "annotations": [_annotation(text, tips) for text in plan.texts.itertuples()],
         "shapes": [{"type": "line", "x0": 0, "x1": plan.width, "y0": y, "y1": y, "line": line} for y in plan.dividers],
     }
@@ -111,7 +112,7 @@ def _outline(x: ArrayLike, y: ArrayLike) -> dict:
 
 
 def _legend(plan: Diagram) -> list[dict]:
-    fills = {plan.towards: {"fillcolor": _rgba(TOWARDS, NAMED)}, "Against": {"fillcolor": _rgba(AGAINST, NAMED)}}
+    fills = {label: {"fillcolor": _rgba(color, NAMED)} for label, color in plan.legend.items()}
     if plan.ribbons["cut"].any():
         fills["Not to scale"] = _hatched(NEUTRAL, 1)
     return [_outline([np.nan], [np.nan]) | fill | {"name": _label(n), "showlegend": True} for n, fill in fills.items()]

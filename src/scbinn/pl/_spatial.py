@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from scbinn import _slots
 from scbinn._data import Data, lookup
-from scbinn.get._cell_scores import read_params, read_scores
+from scbinn.get._cell_scores import Part, read_params, read_scores
 
 from ._labels import distinct
 from ._sections import sections
@@ -19,6 +19,7 @@ from ._style import DIVERGING, literal, wrapped
 
 _PITCH = 1.18  # From one section to the next, in units of the largest.
 _MAX_VECTOR = 20_000
+_PARTS = {None: "Contribution", "own": "Own contribution", "neighbors": "Neighbours' contribution"}
 
 
 def spatial(
@@ -28,6 +29,7 @@ def spatial(
     library_key: str | None = None,
     library_id: str | Sequence[str] | None = None,
     level: int = 1,
+    part: Part = None,
     spatial_key: str = "spatial",
     vmax: float | None = None,
     key: str = _slots.RESULTS,
@@ -37,10 +39,10 @@ def spatial(
 
     Parameters
     ----------
-    data, level, key
+    data, level, part, key
         As in `get.cell_scores`.
     pathway
-        An id or name.
+        An id or name. With `level=0`, a feature.
     library_key
         The column of `obs` that names the sections, which are drawn side by side. Without it, data whose sections seem
         to lie on top of each other is refused.
@@ -64,7 +66,7 @@ def spatial(
     """
     if vmax is not None and not vmax > 0:
         raise ValueError(f"vmax={vmax!r} must be above 0.")
-    scores, names = read_scores(data, [pathway], level, key)
+    scores, units = read_scores(data, [pathway], level, key, part)
     coordinates, rows = lookup(data, "obsm", spatial_key, "spatial_key")
     xy = np.full((data.n_obs, 2), np.nan)
     xy[rows] = np.asarray(coordinates)[:, :2]
@@ -100,10 +102,11 @@ def spatial(
     top = -pitch[1] * 0.55 if library_key else low[1]
     ax.set(xlim=(low[0], high[0]), ylim=(high[1], top), aspect="equal")
     ax.set_axis_off()
-    ax.set_title(wrapped(names.iloc[0], 45, 2))
+    ax.set_title(wrapped(units["name"].iloc[0], 45, 2))
     params = read_params(data, key)
     bar = ax.figure.colorbar(spots, ax=ax, shrink=0.6, extend="both" if sizes.max() > limit else "neither")
-    bar.set_label(literal(f"Contribution to {params['quantity']}\n") + wrapped(f"towards {params['target']}", 35, 1))
+    towards = wrapped(f"towards {params['target']}", 35, 1)
+    bar.set_label(literal(f"{_PARTS[part]} to {params['quantity']}\n") + towards)
     return ax
 
 

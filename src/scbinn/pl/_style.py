@@ -58,6 +58,15 @@ def number(value: float, decimals: int = 3) -> str:
     return "n/a" if math.isnan(value) else f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
+def signed(score: float) -> str:
+    """Write a score with two significant digits or more.
+
+    >>> [signed(score) for score in [12.345, 0.1234, 0.0001234, 0]]
+    ['+12.35', '+0.12', '+0.00012', '0']
+    """
+    return f"{score:{'+#.2g' if abs(score) < 0.1 else '+.2f'}}".replace("-", "\N{MINUS SIGN}") if score else "0"
+
+
 def mean_and_sd(mean: float, sd: float, decimals: int = 3) -> str:
     """Write a score over folds. That of a single fold has no SD.
 

@@ -120,6 +120,7 @@ def pathway_masks(
     )
     limits = {"n_levels": n_levels, "min_genes": min_genes, "max_genes": max_genes}
     params = {"release": prior.release, "layering": layering, **limits}
+    _data.detach(data)
     _slots.write_masks(data, key, hierarchy, mapping, params, {name: each.params for name, each in matched.items()})
     _report(key, hierarchy, mapping)
 

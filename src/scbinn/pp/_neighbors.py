@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from scbinn import _slots
-from scbinn._data import Data, check_writable
+from scbinn._data import Data, check_writable, detach
 from scbinn._knn import N_COMPONENTS, KnnRecipe
 from scbinn._messages import check_count, logger
 
@@ -121,6 +121,7 @@ def _is_graph_record(record: dict) -> bool:
 
 def _write_knn(data: Data, recipe: KnnRecipe, key: str) -> dict[str, str]:
     found = recipe.distances()
+    detach(data)
     slots = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
     for slot, values in zip(slots.values(), [np.ones(found.nnz, np.float32), found.data], strict=True):
         data.obsp[slot] = sparse.csr_matrix((values, found.indices, found.indptr), found.shape, copy=True)

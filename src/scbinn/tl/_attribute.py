@@ -8,7 +8,7 @@ import pandas as pd
 
 from scbinn import _slots
 from scbinn._attribution import PASSES_HELD, PathIntegral
-from scbinn._data import Data, check_writable
+from scbinn._data import Data, check_writable, detach
 from scbinn._encoder import cells_in_words, plain_cells
 from scbinn._labels import Label
 from scbinn._messages import check_choice, check_count, logger
@@ -182,6 +182,7 @@ def attribute(
             stacklevel=2,
         )
 
+    detach(data, "To explain some cells of the whole object, pass it with cells={'column': 'value'}.")
     ours = re.compile(rf"{re.escape(key_added)}_(level\d+|own|neighbors|attention\d+.*)")
     for slot, written in [("obsm", frames), ("obsp", graphs)]:
         for stale in list(filter(ours.fullmatch, getattr(data, slot))):

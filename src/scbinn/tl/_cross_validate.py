@@ -15,13 +15,13 @@ from scbinn._evaluation._study import Study
 from scbinn._homophily import edges_between, homophily_scores
 from scbinn._labels import Label, class_index
 from scbinn._messages import examples, logger, quietly
-from scbinn.model._branches import Encoders, chosen_cells, named_encoders
+from scbinn.model._branches import Encoders, chosen_cells, named_encoders, not_encoders
 from scbinn.model._inputs import read_problem
 from scbinn.model._setup import Setup
 from scbinn.model._state import State
 
 from ._fit_options import fit_options
-from ._study import graph_recipe, make_folds, on_common_cases, run_study, split_by
+from ._study import graph_recipe, make_folds, on_common_cases, run_study, split_by, warn_of_collapse
 
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "no graph": {"conv": None, "n_heads": 1},
@@ -125,11 +125,7 @@ def cross_validate(
         study, cases, positive, n_jobs=n_jobs, checkpoint=checkpoint, progress_bar=progress_bar
     )
 
-    collapsed = scores[scores["collapsed"] & scores["model"].isin(networks)]["model"].value_counts(sort=False)
-    for name, count in collapsed.items():
-        logger.warning(
-            f"{name} gave all held-out rows the same class or value in {count} of {n_folds * n_repeats} folds."
-        )
+    warn_of_collapse(scores, networks)
     params = {
         "task": outcome.task,
         "labels_key": setup.labels_key,
@@ -155,7 +151,7 @@ def _networks(
     if models is None or isinstance(models, Encoder):
         models = {"BINN": models}
     if not isinstance(models, Mapping) or not models:
-        raise TypeError(f"models must map each model's name to its encoder or branches, and is {models!r}.")
+        raise not_encoders("models", models)
     networks = {str(name): named_encoders(data, setup, encoders) for name, encoders in models.items()}
     subsets = [str(each.cells) for each in models.values() if isinstance(each, Encoder) and each.cells]
     if len(set(subsets)) == len(models) > 1:

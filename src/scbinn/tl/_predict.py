@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn import _slots
-from scbinn._data import Data, check_writable
+from scbinn._data import Data, check_writable, detach
 from scbinn.model._binn import BINN, check_model
 from scbinn.model._outputs import attention_table, prediction_table
 from scbinn.nn._kernels import kernel_threads
@@ -57,6 +57,7 @@ def predict(
         table, weights = (each(model._state, model.module, inputs) for each in (prediction_table, attention_table))
     table, case_of = table.set_axis(_slots.column_names(table.columns), axis=1), inputs.cohort.case_of
 
+    detach(data)
     for slot, names in _WRITTEN.items():
         for name in {f"{key_added}_{name}" for name in names} & set(getattr(data, slot)):
             del getattr(data, slot)[name]

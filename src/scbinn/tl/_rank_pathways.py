@@ -1,5 +1,6 @@
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import joblib
@@ -26,6 +27,7 @@ from ._study import split_by
 _N_GENES = 5
 _MIN_OVERLAP = 0.8
 _LEVEL = 0.05
+_MIN_TO_TEST, _MIN_TO_ORDER = 20, 10  # relabellings
 
 
 def rank_pathways(
@@ -63,10 +65,11 @@ def rank_pathways(
 
     Returns
     -------
-    A frame by term id, ordered by significance, then by `pval`, then by score: `name`; `score`, as in
-    `get.attributions` and averaged over the seeds; its 95% interval over seeds, `ci_low` to `ci_high`; `null`, the
-    median score under permuted labels; `pval`; `padj`, the false discovery rate; `n_features`; the `genes` that add
-    most to it; and `same_as`, the names of the terms that have nearly the same measured features.
+    A frame by term id: `name`; `score`, as in `get.attributions` and averaged over the seeds; its 95% interval over
+    seeds, `ci_low` to `ci_high`; `null`, the median score under permuted labels; `pval`; `padj`, the false discovery
+    rate; `n_features`; the `genes` that add most to it; and `same_as`, the names of the terms that have nearly the
+    same measured features. It is ordered by significance, then by `pval`, then by score. Under 10 relabellings give
+    p-values that are too coarse for that, and the order is then by score alone.
 
     Examples
     --------
@@ -91,19 +94,11 @@ def rank_pathways(
     check_portable(problem, n_jobs)
     index, (terms, members) = target_index(outcome.classes, target), _terms(nodes, problem, level)
 
-    permuted = relabellings(
-        outcome, problem.cohort.case_order, n_permutations, index, generator, pooled=state.design.pooled
-    )
-    if 1 / (len(permuted) + 1) >= _LEVEL:
-        cause = f"the groups of {unit} can be relabelled in only {len(permuted)} other way(s)"
-        logger.warning(
-            f"No term can reach padj < {_LEVEL}: "
-            + (
-                f"{cause}. There are too few of them."
-                if len(permuted) < n_permutations
-                else "raise n_permutations to 20."
-            )
-        )
+    relabel = partial(relabellings, outcome, problem.cohort.case_order, target=index, pooled=state.design.pooled)
+    permuted = relabel(n_permutations, rng=generator)
+    if len(permuted) < _MIN_TO_TEST:
+        # Counted with a generator of its own, which leaves the fits' seed alone.
+        _warn_of_no_power(len(permuted), len(relabel(_MIN_TO_TEST, rng=np.random.default_rng(0))), unit)
     outcomes, seed = [outcome] * n_seeds + permuted, int(generator.integers(2**31))
     ranking = Ranking(problem, outcomes, state.features, options, index, level, seed)
     shared = joblib.hash((problem.mark, repr(options), index, level, seed))
@@ -133,7 +128,18 @@ def rank_pathways(
         genes=[genes.get(term, []) for term in terms.index],
         same_as=_same_as(members, terms["name"].to_numpy()),
     )
-    return table.iloc[np.lexsort((-score, pval, padj >= _LEVEL))]
+    return table.iloc[np.lexsort((-score, pval, padj >= _LEVEL) if len(permuted) >= _MIN_TO_ORDER else (-score,))]
+
+
+def _warn_of_no_power(n_drawn: int, n_possible: int, unit: str) -> None:
+    cause = f"raise n_permutations to {_MIN_TO_TEST}."
+    if n_possible < _MIN_TO_TEST:
+        cause = (
+            f"there are too few {'rows' if unit == 'rows' else f'groups of {unit}'}. They can be relabelled in only "
+            f"{n_possible} other way(s), and a test needs {_MIN_TO_TEST}. More permutations cannot help."
+        )
+    order = " Terms are ordered by score alone." * (n_drawn < _MIN_TO_ORDER)
+    logger.warning(f"No term can reach padj < {_LEVEL}: {cause}{order}")
 
 
 def _terms(

@@ -1,7 +1,7 @@
 """From the user's data and models to a study, and from its fits to tables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product
 
@@ -119,3 +119,20 @@ def run_study(
         columns = [f"p({label})" for label in outcome.classes] or ["prediction"]
         predictions.append(pd.DataFrame(job._asdict() | truth | dict(zip(columns, outputs.T, strict=True))))
     return pd.DataFrame(scores), pd.concat(predictions, ignore_index=True)
+
+
+def warn_of_collapse(scores: pd.DataFrame, networks: Collection[str]) -> None:
+    """Tell if a network learned nothing in some fold, and which baselines did not either.
+
+    One class for all is not enough to say so: a few donors can lie in the right order on one side of the threshold.
+    """
+    failed = scores["collapsed"] & ~(scores["auroc"] > 0.5) if "auroc" in scores else scores["collapsed"]
+    counts = failed.groupby(scores["model"], sort=False).agg(["sum", "size"])
+    counts = counts[counts["sum"] > 0]
+    if counts.index.isin(networks).any():
+        fault = "class, and was ranked no better than by chance" if "auroc" in scores else "value"
+        listed = "; ".join(f"{name} in {count} of {n_folds}" for name, count, n_folds in counts.itertuples())
+        logger.warning(
+            f"In some folds every held-out case got the same {fault}: {listed}. Where baselines fail too, the fold is "
+            "small or has little signal. Where only a network does, try more epochs or other settings."
+        )
