@@ -8,13 +8,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn._data import lookup
-from scbinn._messages import examples
+from scbinn._messages import described, examples
 
 
 def check_graph(graph: object) -> None:
     """Refuse anything but an AnnData whose nodes have distinct ids."""
     if not isinstance(graph, AnnData):
-        raise TypeError(f"Expected an AnnData, as sb.kg.read_tables returns, not a {type(graph).__name__}.")
+        raise TypeError(f"Expected an AnnData, as sb.kg.read_tables returns, not {described(graph)}.")
     if not graph.n_obs:
         raise ValueError("The graph has no nodes.")
     if not graph.obs_names.is_unique:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scbinn._messages import examples, logger
+from scbinn._messages import described, examples, logger
 from scbinn._slots import column_names
 
 from ._edges import numbered_edges, relation_matrices
@@ -51,7 +51,7 @@ def check_relations(
     """
     found, types, keys = numbered_edges(graph), node_types(graph), relation_keys(graph)
     if not isinstance(allowed, Mapping):
-        raise TypeError(f"allowed must be like {{'treats': ('drug', 'disease')}}, not a {type(allowed).__name__}.")
+        raise TypeError(f"allowed must be like {{'treats': ('drug', 'disease')}}, not {described(allowed)}.")
     rules = {key: _pairs(name, allowed[name]) for key, name in zip(column_names(allowed), allowed, strict=True)}
     if rules.keys().isdisjoint(keys):
         raise ValueError(f"allowed names none of the graph's relations: {examples(rules)}, against {examples(keys)}.")

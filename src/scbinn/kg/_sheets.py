@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import fsspec
 import pandas as pd
 
-from scbinn._messages import examples
+from scbinn._messages import described, examples
 from scbinn.io._text import FilePath, read_lines
 
 Table: TypeAlias = FilePath | pd.DataFrame
@@ -34,7 +34,7 @@ def read_sheet(
         names = {role: role for role in required} | dict(columns or {})
         sheet = _read_file(table, set(map(_plain, names.values())))
     else:
-        raise TypeError(f"The {what} table must be a path or a DataFrame, not a {type(table).__name__}.")
+        raise TypeError(f"The {what} table must be a path or a DataFrame, not {described(table)}.")
     return pick_columns(sheet, what, required, optional, columns)
 
 

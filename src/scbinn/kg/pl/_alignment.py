@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from scbinn._messages import check_count
+from scbinn._messages import check_count, described
 from scbinn.kg._align import Alignment
 from scbinn.pl._labels import distinct, name_rows
 from scbinn.pl._style import number
@@ -31,7 +31,7 @@ def alignment(result: Alignment, *, n_modules: int = 30, n_labels: int = 25, ax:
     >>> ax = sb.kg.pl.alignment(sb.kg.align(AnnData(obs=obs), "kind"))
     """
     if not isinstance(result, Alignment):
-        raise TypeError(f"Expected what sb.kg.align(graph, labels_key) returns, not a {type(result).__name__}.")
+        raise TypeError(f"Expected what sb.kg.align(graph, labels_key) returns, not {described(result)}.")
     check_count("n_modules", n_modules)
     check_count("n_labels", n_labels)
     best = result.modules.sort_values("size", ascending=False, kind="stable")["label"].iloc[:n_modules]

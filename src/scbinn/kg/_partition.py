@@ -1,0 +1,153 @@
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scbinn import _messages
+from scbinn._messages import check_choice, examples
+from scbinn._slots import check_key
+
+from ._graph import check_graph
+from ._job import Job
+from ._recipe import Recipe
+
+ISOLATED = "isolated"
+_TAKES = {
+    "scae": {"use_rep", "resolution", "attributes", "recipe", "checkpoint", "logger"},
+    "leiden": {"use_rep", "resolution"},
+    "sbm": set(),
+}
+
+
+def partition(
+    graph: AnnData,
+    *,
+    method: Literal["scae", "sbm", "leiden"] = "scae",
+    use_rep: str | None = None,
+    relations: str | Sequence[str] | None = None,
+    resolution: float | None = None,
+    attributes: str | Sequence[str] | None = None,
+    recipe: Recipe | Literal["nosology"] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    logger: Any = None,
+    progress_bar: bool = True,
+    key_added: str = "module",
+    rng: int | np.random.Generator | None = 0,
+) -> None:
+    """Split a graph's nodes into modules. Each method chooses their number, and ignores the edges' directions.
+
+    Parameters
+    ----------
+    graph
+        As from `read_tables`.
+    method
+        The relational self-compressing autoencoder, a degree-corrected stochastic block model, or Leiden.
+    use_rep
+        The nodes' text or other features: a key of `obsm`, as from `embed_names`, or "X". By default none is used.
+    relations
+        The keys of `obsp` to use. By default all.
+    resolution
+        By default 1. Higher values give more modules.
+    attributes
+        Columns of `obs` that the autoencoder reads besides "type". Never name the labels that you will score against.
+    recipe
+        The autoencoder's settings, or the name of the preset `Recipe.nosology`.
+    checkpoint
+        A file that the autoencoder saves to as it trains, and from which the same call resumes.
+    logger
+        A Lightning logger, such as `MLFlowLogger`, or a list of them. It gets the recipe and each row of the history.
+    progress_bar
+        Whether to show one.
+    key_added
+        Where to write.
+    rng
+        The seed.
+
+    Returns
+    -------
+    Nothing. Writes each node's module to `obs[key]`: "0" is the largest, and nodes with neither edges nor text are
+    "isolated". `uns[key]` has the `params`, and the block model's `description_length` in nats or the autoencoder's
+    `history`. That also writes embeddings to `obsm["X_" + key]`, and what `score_edges` needs.
+
+    Examples
+    --------
+    >>> from itertools import combinations
+    >>> from scbinn import kg
+    >>> pairs = [*combinations("abcde", 2), *combinations("wxyz", 2), ("a", "z")]
+    >>> edges = pd.DataFrame(pairs, columns=["source", "target"])
+    >>> graph = kg.read_tables(pd.DataFrame({"id": list("abcdewxyz")}), edges)
+    >>> kg.partition(graph, method="leiden")
+    >>> "".join(graph.obs["module"])
+    '000001111'
+    """
+    check_graph(graph)
+    _check_free(graph, key_added)
+    check_choice("method", method, _TAKES)
+    options = {"use_rep": use_rep, "resolution": resolution, "attributes": attributes, "recipe": recipe}
+    given = {
+        name for name, value in (options | {"checkpoint": checkpoint, "logger": logger}).items() if value is not None
+    }
+    if idle := given - _TAKES[method]:
+        raise ValueError(f"method={method!r} does not use {examples(sorted(idle))}. Leave that out.")
+    if resolution is not None and not 0 < resolution < np.inf:
+        raise ValueError(f"resolution={resolution!r} must be positive.")
+    if not isinstance(recipe, Recipe):
+        check_choice("recipe", recipe, [None, "nosology"])
+        recipe = Recipe.nosology() if recipe else Recipe()
+    if checkpoint is not None:
+        (checkpoint := Path(checkpoint).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+
+    options["attributes"] = [attributes] if isinstance(attributes, str) else list(attributes or []) or None
+    options["recipe"] = _present(asdict(recipe)) if method == "scae" else None
+    params = _present({"method": method, **options})
+    job = Job.of(graph, params | {"relations": relations})
+    if use_rep is None and "X_text" in graph.obsm and method != "sbm":
+        _messages.logger.info("The text is not used. Pass use_rep='X_text' if it should be.")
+    found = job.run(
+        np.random.default_rng(rng),
+        checkpoint=checkpoint,
+        logger=logger,
+        progress_bar=progress_bar,
+        keep_if_interrupted=True,
+    )
+
+    record = _present(
+        {"params": params | {"relations": list(job.layers)}, "description_length": found.description_length}
+    )
+    arrays = dict.fromkeys([f"X_{key_added}", f"{key_added}_vectors", f"{key_added}_bias"])
+    if "history" in graph.uns.get(key_added, {}):
+        for stale in arrays:
+            graph.obsm.pop(stale, None)
+    if found.fitted is not None:
+        (vectors, forms, bias), back = found.fitted.decoder, np.argsort(job.order)
+        record |= {"history": found.fitted.history, "forms": forms}
+        for name, array in zip(arrays, [found.fitted.embedding, vectors, bias], strict=True):
+            graph.obsm[name] = array[back]
+    n_modules, n_isolated = found.modules.max() + 1, (found.modules < 0).sum()
+    names = [*map(str, range(n_modules)), *[ISOLATED] * bool(n_isolated)]
+    graph.obs[key_added] = pd.Categorical.from_codes(found.modules % len(names), names)
+    graph.uns[key_added] = record
+    sizes = np.bincount(found.modules[found.modules >= 0])
+    _messages.logger.info(
+        f"Found {n_modules:,} module(s) of {sizes.min():,} to {sizes.max():,} nodes, from {examples(job.layers)}."
+        + (f" {n_isolated:,} node(s) have neither edges nor text, and are {ISOLATED!r}." if n_isolated else "")
+    )
+
+
+def _check_free(graph: AnnData, key: str) -> None:
+    """Refuse a key that holds something other than a partition."""
+    check_key(key)
+    record = graph.uns.get(key)
+    is_ours = isinstance(record, Mapping) and record.get("params", {}).get("method") in _TAKES
+    if not is_ours and (key in graph.uns or key in graph.obs or f"X_{key}" in graph.obsm):
+        raise ValueError(f"{key!r} already holds something else in .obs, .obsm or .uns. Choose another key_added.")
+
+
+def _present(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out None, which files cannot hold."""
+    return {name: value for name, value in values.items() if value is not None}
