@@ -54,7 +54,9 @@ def stability() -> None:
         fake = fake[~pd.Series(map(frozenset, zip(fake["source"], fake["target"], strict=True))).isin(pair).to_numpy()]
         pairs = pd.concat([hidden.assign(is_edge=True), fake.assign(is_edge=False)], ignore_index=True)
         pairs["score"] = sb.kg.score_edges(seen, pairs)
-        by_relation = {key: roc_auc_score(each["is_edge"], each["score"]) for key, each in pairs.groupby("relation")}
+        by_relation = {
+            key: roc_auc_score(each["is_edge"], each["score"]) for key, each in pairs.groupby("relation", observed=True)
+        }
         print(
             name,
             f"AUC {roc_auc_score(pairs['is_edge'], pairs['score']):.3f}",
@@ -72,7 +74,9 @@ def size() -> None:
     target = (source * rng.random(len(source)) ** 4).astype(int)
     edges = pd.DataFrame({"source": source, "target": target, "relation": rng.integers(20, size=len(source))})
     graph = sb.kg.read_tables(pd.DataFrame({"id": range(n), "type": rng.integers(6, size=n)}), edges)
-    graph.obsm["text"] = rng.normal(size=(40, 128))[rng.integers(40, size=n)] + 2 * rng.normal(size=(n, 128))
+    topics = rng.integers(40, size=n)
+    topics[1:] = np.where(rng.random(n - 1) < 0.5, topics[target[: n - 1]], topics[1:])
+    graph.obsm["text"] = rng.normal(size=(40, 128))[topics] + 2 * rng.normal(size=(n, 128))
     start = time.perf_counter()
     sb.kg.partition(graph, use_rep="text", progress_bar=False)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
@@ -80,7 +84,7 @@ def size() -> None:
 
 
 def her2st() -> None:
-    """Predict tumour spots, with the genes that Reactome lacks in unannotated units, learned modules or shuffled ones."""
+    """Predict tumour spots, with the genes outside Reactome in unannotated units, or learned or shuffled modules."""
     adata, graph = cohorts.spatial("her2st"), graphs.read("gene_multiplex")
     sb.kg.partition(graph, use_rep="text", progress_bar=False, rng=SEEDS[0])
     shuffled: ad.AnnData = graph.copy()

@@ -54,13 +54,15 @@ def test_every_method_finds_plain_blocks_whatever_the_order_of_nodes(options):
     assert shuffled.obs["module"].reindex(graph.obs_names).equals(graph.obs["module"])
 
 
-def test_text_finds_what_the_edges_do_not_and_does_not_hide_what_they_do():
+def test_text_finds_what_the_edges_do_not_and_does_not_hide_what_they_do(caplog):
     graph = planted(inside=0, outside=3)
     assert recovery(run(graph, use_rep="text")) > 0.8
+    assert "follow the text" in caplog.text
     assert recovery(run(graph)) < 0.1
-    graph = planted()
+    graph = planted((600, 250, 100, 50))
     graph.obsm["text"] = np.random.default_rng(0).normal(size=(graph.n_obs, 24))
-    assert recovery(run(graph, use_rep="text")) > 0.8
+    assert recovery(run(graph, use_rep="text")) > 0.95
+    assert "follow the edges" in caplog.text
 
 
 def test_a_random_graph_is_one_module():

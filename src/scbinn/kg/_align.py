@@ -32,6 +32,12 @@ class Alignment:
         A row per module and label that share a node, most significant first.
     alpha
         A pair is enriched if its `padj` is below this.
+
+    Examples
+    --------
+    >>> obs = pd.DataFrame({"module": list("000111"), "label": list("aaabbb")}, index=list("uvwxyz"))
+    >>> align(AnnData(obs=obs), "label").modules["f1"].tolist()
+    [1.0, 1.0]
     """
 
     scores: pd.Series

@@ -17,6 +17,11 @@ from ._graph import check_graph, relation_keys
 def edges(graph: AnnData) -> pd.DataFrame:
     """List a graph's edges.
 
+    Parameters
+    ----------
+    graph
+        As from `read_tables`.
+
     Returns
     -------
     A row per edge, with `source`, `target`, `relation` and `weight`, sorted by relation and then in the nodes' order.

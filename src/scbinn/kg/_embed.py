@@ -51,6 +51,13 @@ def embed_names(
     Returns
     -------
     Nothing. Writes rows of length 1 to `obsm[key_added]`, and `model` and `n_dims` to `uns[key_added]`.
+
+    Examples
+    --------
+    >>> from scbinn import kg
+    >>> graph = kg.read_tables("nodes.tsv", "edges.tsv")  # doctest: +SKIP
+    >>> kg.embed_names(graph)  # doctest: +SKIP
+    >>> kg.partition(graph, use_rep="X_text")  # doctest: +SKIP
     """
     check_graph(graph)
     check_key(key_added)

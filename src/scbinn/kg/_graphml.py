@@ -37,6 +37,10 @@ def read_graphml(
     Returns
     -------
     A graph, as from `read_tables`.
+
+    Examples
+    --------
+    >>> graph = read_graphml("network.graphml", edge_columns={"relation": "interaction"})  # doctest: +SKIP
     """
     path = Path(path).expanduser()
     document = _Document(path)

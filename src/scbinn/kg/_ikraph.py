@@ -56,6 +56,10 @@ def read_ikraph(
     -------
     A graph, as from `read_tables`, with `biokdeid` as ids and probabilities as weights. `obs` also has `common_name`,
     `external_id`, `subtype` and `species`.
+
+    Examples
+    --------
+    >>> graph = read_ikraph("iKraph_full", min_probability=0.9, types=["Disease", "Gene"])  # doctest: +SKIP
     """
     if not 0 <= min_probability <= 1:
         raise ValueError(f"min_probability={min_probability!r} must be from 0 to 1.")

@@ -88,7 +88,7 @@ def partition(
     check_graph(graph)
     _check_free(graph, key_added)
     check_choice("method", method, _TAKES)
-    options = {"use_rep": use_rep, "resolution": resolution, "attributes": attributes, "recipe": recipe}
+    options: dict[str, Any] = {"use_rep": use_rep, "resolution": resolution, "attributes": attributes, "recipe": recipe}
     given = {
         name for name, value in (options | {"checkpoint": checkpoint, "logger": logger}).items() if value is not None
     }

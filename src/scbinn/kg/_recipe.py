@@ -117,7 +117,10 @@ class Recipe:
         3
         """
         network: dict[str, Any] = {"start": "random", "n_hidden": 128, "n_sinkhorn": 3, "decoder": "bounded"}
-        schedule = {"lr": 0.001, "warm_up": 100, "min_epochs": 100, "max_epochs": 250, "agreement": 0.0}
-        weights = dict.fromkeys(["entropy", "usage", "gate_entropy", "moments", "degree", "consistency"], 1e-3)
+        schedule: dict[str, Any] = {"lr": 0.001, "warm_up": 100, "min_epochs": 100, "max_epochs": 250, "agreement": 0.0}
+        weights: dict[str, Any] = dict.fromkeys(
+            ["entropy", "usage", "gate_entropy", "moments", "degree", "consistency"], 1e-3
+        )
         weights |= dict.fromkeys(["gates", "pair_gates", "norm"], 1e-4) | {"modularity": 0.0, "compactness": 0.0}
-        return cls(**network | schedule | weights | {"relation_balance": 0.99} | changes)
+        network["relation_balance"] = 0.99
+        return cls(**network | schedule | weights | changes)

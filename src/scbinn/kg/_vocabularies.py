@@ -22,6 +22,11 @@ def vocabulary(name: str) -> pd.DataFrame:
 
     The descriptions and keywords are model-written and heuristic. They are not part of either framework.
 
+    Parameters
+    ----------
+    name
+        Which of the two.
+
     Returns
     -------
     A frame by label, with a `description` and a list of `keywords`. These are lower-case words or phrases that match

@@ -9,14 +9,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from scbinn.kg._features import joined, positions, similarity_graph, smoothed
-from scbinn.kg._leiden import blend
+from scbinn.kg._features import joined, positions
 from scbinn.kg._recipe import Recipe
 
 from ._start import first_modules
 
 _N_POSITIONS = 64
-_GRAPH_SHARE, _PLACE_SHARE = 0.02, 0.3
 
 
 @dataclass(frozen=True)
@@ -62,11 +60,7 @@ class Inputs:
         places = positions(adjacency, _N_POSITIONS)
         features, affinity, start = places if text is None else text, adjacency, np.full(n, -1)
         if recipe.start == "communities":
-            features = smoothed(features, adjacency)
-            if text is not None:
-                features = normalize(np.hstack([features, _PLACE_SHARE * places]))
-                affinity = blend((similarity_graph(features), 1), (adjacency, _GRAPH_SHARE))
-            start = first_modules(affinity, layers, text, resolution, capacity, rng)
+            features, affinity, start = first_modules(layers, adjacency, text, places, resolution, capacity, rng)
         n_prototypes = int(start.max()) + 1 or capacity
         return cls(layers, features, places, tokens, affinity.astype(np.float32), start, np.arange(n), n_prototypes)
 

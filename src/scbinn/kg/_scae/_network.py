@@ -108,7 +108,7 @@ class Decoder(nn.Module):
         return vectors, (forms + forms.mT) / 2, bias
 
 
-def pair_logits(vectors: Tensor, forms: Tensor, bias: Tensor, pairs: Pairs) -> Tensor:
+def pair_logits(pairs: Pairs, vectors: Tensor, forms: Tensor, bias: Tensor) -> Tensor:
     """Decode some pairs."""
     sizes = np.bincount(pairs.relations, minlength=len(forms)).tolist()
     mapped = [part @ form for part, form in zip(rows(vectors, pairs.sources).split(sizes), forms, strict=True)]

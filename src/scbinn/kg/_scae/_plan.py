@@ -47,7 +47,8 @@ class Plan(LightningModule):
         gates = [self.encoder.gates.logits, self.decoder.gates.logits]
         others = [each for each in self.parameters() if each.requires_grad and all(each is not gate for gate in gates)]
         pace = _GATE_PACE if self.encoder.anchored else 1
-        self.optimizer = torch.optim.Adam([{"params": others}, {"params": gates, "lr": pace * recipe.lr}], recipe.lr)
+        groups: list[dict[str, Any]] = [{"params": others}, {"params": gates, "lr": pace * recipe.lr}]
+        self.optimizer = torch.optim.Adam(groups, recipe.lr)
         self.history: list[dict[str, float]] = []
         self.after_epoch: Callable[[Plan], None] = lambda _: None
         self._steps: list[dict[str, float]] = []
@@ -96,7 +97,7 @@ class Plan(LightningModule):
         pairs = draw_pairs(inputs, hidden | (not self.decoder.corrected), recipe, rng)
         with seeded(int(rng.integers(2**31))):
             code = self.encoder(inputs, messages)
-            logits = pair_logits(*self.decoder(code, messages), pairs)
+            logits = pair_logits(pairs, *self.decoder(code, messages))
         self.encoder.gates.revive(code.demand)
         gates = self.encoder.gates.expected()
         bits, warmth = _losses.entropy(gates / gates.sum()) / math.log(2), min(1, len(self.history) / recipe.warm_up)

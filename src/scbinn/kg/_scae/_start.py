@@ -1,52 +1,92 @@
 """The modules that the prototypes start from: modularity proposes them, and description length merges them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
+from scbinn._messages import logger
+from scbinn.kg._features import similarity_graph, smoothed
 from scbinn.kg._grouping import membership
-from scbinn.kg._leiden import leiden
+from scbinn.kg._leiden import blend, leiden
 from scbinn.kg._sbm._length import as_graph, count, length
 
+_GRAPH_SHARE, _SIDE_SHARE = 0.02, 0.3
 _UNIT_SIZE = 14_000  # The nodes at which a kNN graph gets the resolution that was asked for.
 _MIN_SCALE = 0.55
 _PATIENCE = 12
+_MIN_Z = 3
+
+
+class Start(NamedTuple):
+    """Unit rows for the nodes, the graph whose modularity counts, and each node's module, or -1 beyond the capacity."""
+
+    features: np.ndarray
+    affinity: sparse.csr_array
+    modules: np.ndarray
 
 
 def first_modules(
-    affinity: sparse.csr_array,
     layers: Sequence[sparse.csr_array],
+    adjacency: sparse.csr_array,
     text: np.ndarray | None,
+    places: np.ndarray,
     resolution: float,
     capacity: int,
     rng: np.random.Generator,
-) -> np.ndarray:
-    """Return each node's module, or -1 if that is not among the `capacity` largest."""
-    # A kNN graph has communities at every scale, and a larger one bears finer ones.
-    scale = 1 if text is None else max(_MIN_SCALE, (affinity.shape[0] / _UNIT_SIZE) ** (1 / 3))
-    modules = leiden(affinity, resolution * scale, rng, vote=True)
-    kept = np.argsort(-np.bincount(modules), kind="stable")[:capacity]
-    places = np.full(modules.max() + 1, -1)
-    places[kept] = np.arange(len(kept))
-    modules = places[modules]
-    # Asking for finer modules is asking for more than the data insists on.
-    return modules if resolution > 1 else _merged(modules, affinity, layers, text)
+) -> Start:
+    """Find communities of the smoothed text or, if there is none or it is unrelated to the edges, of either alone."""
+    graph = as_graph(layers)
 
-
-def _merged(
-    modules: np.ndarray, affinity: sparse.csr_array, layers: Sequence[sparse.csr_array], text: np.ndarray | None
-) -> np.ndarray:
-    """Merge the most tightly joined pair again and again, and keep the partition with the shortest description."""
-    graph, n = as_graph(layers), modules.max() + 1
-    members = membership(modules, n)
-    between, names = (members @ affinity @ members.T).toarray(), np.append(np.arange(n), -1)
-
-    def nats() -> float:
-        blocks = np.unique(names[modules], return_inverse=True)[1]
+    def nats(modules: np.ndarray) -> float:
+        blocks = np.unique(modules, return_inverse=True)[1]
         return length(graph, count(graph, blocks)) + (0 if text is None else _text_nats(text, blocks))
 
-    best, shortest, n_worse = names.copy(), nats(), 0
+    def start(main: np.ndarray, side: np.ndarray | None, *, by_likeness: bool) -> Start:
+        features = main if side is None else normalize(np.hstack([main, _SIDE_SHARE * side]))
+        affinity, scale = adjacency, 1.0
+        if by_likeness:
+            affinity = blend((similarity_graph(features), 1), (adjacency, _GRAPH_SHARE))
+            # A kNN graph has communities at every scale, and a larger one bears finer ones.
+            scale = max(_MIN_SCALE, (len(main) / _UNIT_SIZE) ** (1 / 3))
+        modules = _largest(leiden(affinity, resolution * scale, rng, vote=True), capacity)
+        # Asking for finer modules is asking for more than the data insists on.
+        return Start(features, affinity, modules if resolution > 1 else _merged(modules, affinity, nats))
+
+    if text is not None and _is_related(text, adjacency):
+        return start(smoothed(text, adjacency), places, by_likeness=True)
+    by_edges = start(smoothed(places, adjacency), text, by_likeness=False)
+    if text is None:
+        return by_edges
+    by_text = start(text, None, by_likeness=True)
+    text_wins = nats(by_text.modules) < nats(by_edges.modules)
+    logger.warning(
+        "Joined nodes have no more alike text than any others. Check that the rows of use_rep are in the nodes' order. "
+        f"The modules follow the {'text' if text_wins else 'edges'}, as that describes both more briefly."
+    )
+    return by_text if text_wins else by_edges
+
+
+def _is_related(text: np.ndarray, adjacency: sparse.csr_array) -> bool:
+    """Test the edges' summed cosine against that of random pairs, which is 0 as the text is centred."""
+    variance = np.square(text.T @ text / len(text)).sum() * 2 * np.square(adjacency.data).sum()
+    return bool((text * (adjacency @ text)).sum() > _MIN_Z * np.sqrt(variance))
+
+
+def _largest(modules: np.ndarray, capacity: int) -> np.ndarray:
+    kept, places = np.argsort(-np.bincount(modules), kind="stable")[:capacity], np.full(modules.max() + 1, -1)
+    places[kept] = np.arange(len(kept))
+    return places[modules]
+
+
+def _merged(modules: np.ndarray, affinity: sparse.csr_array, nats: Callable[[np.ndarray], float]) -> np.ndarray:
+    """Merge the most tightly joined pair again and again, and keep the partition with the shortest description."""
+    n = modules.max() + 1
+    members = membership(modules, n)
+    between, names = (members @ affinity @ members.T).toarray(), np.append(np.arange(n), -1)
+    best, shortest, n_worse = names.copy(), nats(modules), 0
     while n_worse < _PATIENCE:
         volumes = between.sum(axis=1) + 1e-9
         tightness = np.triu(between / np.outer(volumes, volumes), k=1)
@@ -57,7 +97,7 @@ def _merged(
         for side in (between, between.T):
             side[kept] += side[gone]
             side[gone] = 0
-        if (found := nats()) < shortest:
+        if (found := nats(names[modules])) < shortest:
             best, shortest, n_worse = names.copy(), found, 0
         else:
             n_worse += 1
@@ -67,7 +107,7 @@ def _merged(
 def _text_nats(text: np.ndarray, blocks: np.ndarray) -> float:
     """Describe the text as a mean for each block, with one variance around them."""
     known = text.any(axis=1)
-    members, n = membership(np.where(known, blocks, -1), blocks.max() + 1), max(known.sum(), 1)
+    members, n = membership(np.where(known, blocks, -1), blocks.max() + 1), known.sum()
     sizes = np.maximum(members.sum(axis=1), 1)
     residual = n - (np.square(members @ text).sum(axis=1) / sizes).sum()  # Rows have unit length.
-    return float(text.shape[1] / 2 * (known.sum() * np.log(max(residual / n, 1e-6)) + np.log1p(sizes).sum()))
+    return float(text.shape[1] / 2 * (n * np.log(max(residual / n, 1e-6)) + np.log1p(sizes).sum()))
