@@ -72,9 +72,9 @@ def _renamed(codes: np.ndarray, are_classes: bool, rng: np.random.Generator) -> 
 def error_control(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each term's permutation p-value and its false discovery rate, given (permutations x terms) null scores.
 
-    Terms are put on one scale by their own nulls, so that size gives little advantage. The real scores enter that scale as
-    any others do, which keeps the test exact. No term is adjusted to less than the p-value of the largest score: if the
-    labels mean nothing, the chance of any discovery is then at most the chosen level, however the terms are correlated.
+    Terms are put on one scale by their own nulls, so that size gives little advantage. The real scores enter that scale
+    as any others do, which keeps the test exact. No term is adjusted to less than the p-value of the largest score: if
+    the labels mean nothing, the chance of any discovery is then at most the chosen level, however terms are correlated.
     """
     every = np.vstack([observed, null])
     centre = np.median(every, axis=0)
