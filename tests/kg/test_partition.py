@@ -177,6 +177,11 @@ def test_modules_become_masks():
     assert adjusted_rand_score(graph.obs["block"], sb.get.masks(adata, "custom")[0].toarray().argmax(axis=0)) > 0.95
 
 
+def test_isolated_genes_are_no_module():
+    graph = kg.read_tables(pd.DataFrame({"id": list("abcd")}), pd.DataFrame({"source": ["a"], "target": ["b"]}))
+    assert set(kg.to_ontology(run(graph, method="leiden")).annotations["gene"]) == {"a", "b"}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

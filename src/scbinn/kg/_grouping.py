@@ -12,6 +12,8 @@ from scbinn._messages import examples
 
 from ._graph import check_graph
 
+ISOLATED = "isolated"  # What `partition` calls nodes with neither edges nor text.
+
 
 def node_groups(graph: AnnData, key: str, argument: str) -> pd.Categorical:
     """Return each node's group. Spaces around a name do not count, and a blank is no group."""

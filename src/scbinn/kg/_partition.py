@@ -13,10 +13,10 @@ from scbinn._messages import check_choice, examples
 from scbinn._slots import check_key
 
 from ._graph import check_graph
+from ._grouping import ISOLATED
 from ._job import Job
 from ._recipe import Recipe
 
-ISOLATED = "isolated"
 _TAKES = {
     "scae": {"use_rep", "resolution", "attributes", "recipe", "checkpoint", "logger"},
     "leiden": {"use_rep", "resolution"},

@@ -12,9 +12,8 @@ from tqdm.auto import tqdm
 from scbinn._messages import check_count, quietly
 
 from ._graph import check_graph
-from ._grouping import node_groups
+from ._grouping import ISOLATED, node_groups
 from ._job import Job
-from ._partition import ISOLATED
 
 
 def stability(
