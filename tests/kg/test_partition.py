@@ -2,7 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, MLFlowLogger
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
@@ -63,6 +63,20 @@ def test_text_finds_what_the_edges_do_not_and_does_not_hide_what_they_do(caplog)
     graph.obsm["text"] = np.random.default_rng(0).normal(size=(graph.n_obs, 24))
     assert recovery(run(graph, use_rep="text")) > 0.95
     assert "follow the edges" in caplog.text
+
+
+def test_communities_beyond_the_capacity_stay_whole():
+    graph = run(planted((12,) * 20, outside=0.2))
+    assert graph.obsm["module_vectors"].shape[1] == 15 + QUICK.rank
+    assert recovery(graph) > 0.98
+
+
+def test_weights_alone_can_make_modules():
+    graph = planted((50,) * 4, inside=0, outside=40, n_relations=1)
+    blocks, inside = graph.obs["block"].to_numpy(), np.triu(np.random.default_rng(0).random((200, 200)) < 0.2, k=1)
+    graph.obsp["r0"] = graph.obsp["r0"] * 0.02 + sparse.csr_matrix(inside & (blocks[:, None] == blocks))
+    graph.obsp["r0"].data = graph.obsp["r0"].data.astype("f")
+    assert recovery(run(graph)) > 0.98
 
 
 def test_a_random_graph_is_one_module():
@@ -133,9 +147,6 @@ def test_the_preset_keeps_assignments_flat_and_logs_its_diagnostics(tmp_path):
 
 
 def test_mlflow_gets_the_history(tmp_path):
-    pytest.importorskip("mlflow")
-    from lightning.pytorch.loggers import MLFlowLogger
-
     logger = MLFlowLogger(tracking_uri=f"sqlite:///{tmp_path}/runs.db", artifact_location=str(tmp_path))
     history = run(planted(), logger=logger).uns["module"]["history"]
     logged = logger.experiment.get_metric_history(logger.run_id, "loss")
@@ -147,13 +158,14 @@ def test_training_stops_when_stable_and_resumes_to_the_same_result(tmp_path, cap
     assert len(whole.uns["module"]["history"]) == QUICK.min_epochs
     short = kg.Recipe(**vars(QUICK) | {"max_epochs": 12})
     run(planted(), use_rep="text", recipe=short, checkpoint=path)
-    assert "still changing after 12 epochs" in caplog.text
+    assert "not yet stable after 12 epochs" in caplog.text
     for epoch in [10, 20]:
         resumed = run(planted(), use_rep="text", checkpoint=path)
         assert f"Resuming after epoch {epoch}" in caplog.text
         np.testing.assert_array_equal(resumed.obsm["X_module"], whole.obsm["X_module"])
-    with pytest.raises(ValueError, match="another graph"):
-        run(planted(seed=1), use_rep="text", checkpoint=path)
+    for other, resolution in [(planted(seed=1), 1), (planted(), 0.9)]:
+        with pytest.raises(ValueError, match="another graph"):
+            run(other, use_rep="text", resolution=resolution, checkpoint=path)
     path.write_text("my notes")
     with pytest.raises(ValueError, match="not a checkpoint"):
         run(planted(), checkpoint=path)
@@ -165,6 +177,8 @@ def test_stability_uses_the_stored_settings(tmp_path):
     table = kg.stability(ad.read_zarr(tmp_path / "graph.zarr"), n_resamples=2, progress_bar=False)
     assert table[["first", "second"]].values.tolist()[::2] == [["full", "sample 1"], ["sample 1", "sample 2"]]
     assert table["ari"].min() > 0.95
+    with pytest.raises(ValueError, match="changed since"):
+        kg.stability(ad.read_zarr(tmp_path / "graph.zarr")[:100])
     noise = kg.stability(run(planted((200,)), method="leiden", resolution=3), n_resamples=2, progress_bar=False)
     assert (noise["ari"].max() < 0.3, noise["vi"].min() > 2, noise["n_modules_second"].min() > 15) == (True,) * 3
 
@@ -180,6 +194,8 @@ def test_modules_become_masks():
 def test_isolated_genes_are_no_module():
     graph = kg.read_tables(pd.DataFrame({"id": list("abcd")}), pd.DataFrame({"source": ["a"], "target": ["b"]}))
     assert set(kg.to_ontology(run(graph, method="leiden")).annotations["gene"]) == {"a", "b"}
+    graph.obs["label"] = list("xyzz")
+    assert kg.align(graph, "label").modules["size"].tolist() == [2]
 
 
 @pytest.mark.parametrize(
@@ -189,6 +205,7 @@ def test_isolated_genes_are_no_module():
         ({"method": "sbm", "use_rep": "text"}, "does not use 'use_rep'"),
         ({"use_rep": "nothing"}, "not in .obsm"),
         ({"relations": ["r7"]}, "not in .obsp"),
+        ({"use_rep": "X_module"}, "would replace"),
         ({"resolution": 0}, "positive"),
         ({"key_added": "block"}, "something else"),
         ({"recipe": "paper"}, "nosology"),

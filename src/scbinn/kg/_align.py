@@ -12,7 +12,7 @@ from ._coherence import coherence, coherence_interval, medoids, unit_vectors
 from ._embed import embed_like
 from ._enrichment import enrichment
 from ._graph import node_names, node_vectors
-from ._grouping import gini, node_groups, partition_rep
+from ._grouping import gini, node_groups, node_modules, partition_rep
 from ._vocabularies import keyword_record
 
 _SEMANTIC = ["coherence", "ci_low", "ci_high", "medoid", "medoid_name", "medoid_cosine"]
@@ -80,7 +80,7 @@ def align(
     graph
         The graph.
     labels_key, key
-        The columns of `obs` with the reference labels, and with the modules.
+        The columns of `obs` with the reference labels, and with the modules. "isolated" nodes are left out.
     use_rep
         The vectors for coherence and medoids. By default those that `partition` was given, if any.
     descriptions
@@ -100,7 +100,7 @@ def align(
     0          3     a  0.8
     1          2     b  0.8
     """
-    everyone, labels = node_groups(graph, key, "key"), node_groups(graph, labels_key, "labels_key")
+    everyone, labels = node_modules(graph, key), node_groups(graph, labels_key, "labels_key")
     check_share("alpha", alpha)
     check_share("confidence", confidence)
     check_count("n_resamples", n_resamples, 0)

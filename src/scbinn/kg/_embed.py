@@ -28,6 +28,7 @@ def embed_names(
     n_dims: int | None = 128,
     cache: bool | FilePath = True,
     device: str | None = None,
+    progress_bar: bool = True,
     key_added: str = "X_text",
 ) -> None:
     """Embed the nodes' names with a sentence-transformers model. It needs the extra `scbinn[text]`.
@@ -45,6 +46,8 @@ def embed_names(
         A folder that keeps the vectors for later calls. True is the user's cache folder, and False is none.
     device
         Such as "cpu" or "cuda". By default a GPU if there is one.
+    progress_bar
+        Whether to show one for many names.
     key_added
         Where to store the vectors.
 
@@ -71,7 +74,7 @@ def embed_names(
     folder = Path(model).expanduser()
     name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
     place = platformdirs.user_cache_path("scbinn") if cache is True else Path(cache).expanduser() if cache else None
-    vectors = _embed(_load(name, device), names, n_dims, place)
+    vectors = _embed(_load(name, device), names, n_dims, place, progress_bar)
     graph.obsm[key_added] = vectors
     graph.uns[key_added] = {"model": name, "n_dims": vectors.shape[1]}
 
@@ -117,7 +120,7 @@ def _load(name: str, device: str | None) -> Any:
         raise OSError(f"model={name!r} is no folder with a model, and could not be downloaded: {error}") from error
 
 
-def _embed(encoder: Any, texts: pd.Series, n_dims: int | None, folder: Path | None) -> np.ndarray:
+def _embed(encoder: Any, texts: pd.Series, n_dims: int | None, folder: Path | None, bar: bool = False) -> np.ndarray:
     def encode(some: list[str]) -> np.ndarray:
         return np.asarray(encoder.encode(some, show_progress_bar=False), dtype=np.float32)
 
@@ -126,7 +129,7 @@ def _embed(encoder: Any, texts: pd.Series, n_dims: int | None, folder: Path | No
     matrix = projection(len(probe), n_dims)
     cache = None if folder is None else VectorCache(folder, _fingerprint(encoder, probe))
     vectors = np.zeros((len(distinct) + 1, matrix.shape[1]), dtype=np.float32)  # The last row is for no text.
-    for start in tqdm(range(0, len(distinct), _CHUNK), "Embedding", disable=len(distinct) <= _CHUNK or None):
+    for start in tqdm(range(0, len(distinct), _CHUNK), "Embedding", disable=not bar or len(distinct) <= _CHUNK):
         some = distinct[start : start + _CHUNK].tolist()
         projected = (encode(some) if cache is None else cache.get(some, encode)) @ matrix
         lengths = np.linalg.norm(projected, axis=1, keepdims=True)

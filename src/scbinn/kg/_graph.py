@@ -25,6 +25,8 @@ def relation_keys(graph: AnnData) -> list[str]:
     """List the keys of `obsp`, less those that `scanpy.pp.neighbors` wrote for a picture."""
     records = [record for record in graph.uns.values() if isinstance(record, Mapping)]
     derived = {record.get(key) for record in records for key in ("connectivities_key", "distances_key")}
+    if {"connectivities", "distances"} <= set(graph.obsp):  # `anndata.concat` drops their record.
+        derived |= {"connectivities", "distances"}
     return sorted(set(graph.obsp) - derived)
 
 

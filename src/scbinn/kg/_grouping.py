@@ -30,6 +30,12 @@ def node_groups(graph: AnnData, key: str, argument: str) -> pd.Categorical:
     return groups
 
 
+def node_modules(graph: AnnData, key: str) -> pd.Categorical:
+    """Return each node's module. Isolated nodes have nothing in common, and are in none."""
+    groups = node_groups(graph, key, "key")
+    return groups.set_categories(groups.categories.drop(ISOLATED, errors="ignore"))
+
+
 def partition_rep(graph: AnnData, key: str) -> str | None:
     """Return the `use_rep` that `partition` was given."""
     record = graph.uns.get(key)

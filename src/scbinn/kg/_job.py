@@ -64,6 +64,11 @@ class Job:
             params["method"], params.get("resolution", 1.0), recipe, order, layers, text, _tokens(columns)[order]
         )
 
+    @property
+    def n_edges(self) -> list[int]:
+        """The pairs of nodes that each relation joins."""
+        return [layer.nnz // 2 for layer in self.layers.values()]
+
     def run(self, rng: np.random.Generator, **runtime: Any) -> Found:
         """Partition. The modules are in the graph's order, and `fitted` is in the job's."""
         layers, fitted, nats = list(self.layers.values()), None, None
@@ -80,7 +85,7 @@ class Job:
 
             inputs = Inputs.of(layers, self.text, self.tokens, self.recipe, self.resolution, rng)
             fitted = fit(inputs, self.recipe, self.resolution, int(rng.integers(2**31)), Runtime(**runtime))
-            modules = fitted.modules + inputs.n_prototypes * self._islands(adjacency)
+            modules = fitted.modules + (fitted.modules.max() + 1) * self._islands(adjacency)
         known = (np.diff(adjacency.indptr) > 0) | (self.text is not None and self.text.any(axis=1))
         return Found(_by_size(modules, known)[np.argsort(self.order)], fitted, nats)
 

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from scbinn import _messages
 from scbinn._messages import check_choice, examples
-from scbinn._slots import check_key
+from scbinn._slots import cells_mark, check_key
 
 from ._graph import check_graph
 from ._grouping import ISOLATED
@@ -52,7 +52,7 @@ def partition(
     relations
         The keys of `obsp` to use. By default all.
     resolution
-        By default 1. Higher values give more modules.
+        By default 1. Higher values give more modules. Above 1, the autoencoder keeps even those that are noise.
     attributes
         Columns of `obs` that the autoencoder reads besides "type". Never name the labels that you will score against.
     recipe
@@ -72,7 +72,7 @@ def partition(
     -------
     Nothing. Writes each node's module to `obs[key]`: "0" is the largest, and nodes with neither edges nor text are
     "isolated". `uns[key]` has the `params`, and the block model's `description_length` in nats or the autoencoder's
-    `history`. That also writes embeddings to `obsm["X_" + key]`, and what `score_edges` needs.
+    `history` and `is_stable`. That also writes embeddings to `obsm["X_" + key]`, and what `score_edges` needs.
 
     Examples
     --------
@@ -99,10 +99,13 @@ def partition(
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, [None, "nosology"])
         recipe = Recipe.nosology() if recipe else Recipe()
+    arrays = [f"X_{key_added}", f"{key_added}_vectors", f"{key_added}_bias"]
+    if use_rep in arrays:
+        raise ValueError(f"This would replace use_rep={use_rep!r}, which it reads. Choose another key_added.")
     if checkpoint is not None:
         (checkpoint := Path(checkpoint).expanduser()).parent.mkdir(parents=True, exist_ok=True)
 
-    options["attributes"] = [attributes] if isinstance(attributes, str) else list(attributes or []) or None
+    options["attributes"] = None if attributes is None else np.ravel(attributes).tolist() or None
     options["recipe"] = _present(asdict(recipe)) if method == "scae" else None
     params = _present({"method": method, **options})
     job = Job.of(graph, params | {"relations": relations})
@@ -119,13 +122,13 @@ def partition(
     record = _present(
         {"params": params | {"relations": list(job.layers)}, "description_length": found.description_length}
     )
-    arrays = dict.fromkeys([f"X_{key_added}", f"{key_added}_vectors", f"{key_added}_bias"])
+    record |= {"nodes_mark": cells_mark(graph), "n_edges": job.n_edges}
     if "history" in graph.uns.get(key_added, {}):
         for stale in arrays:
             graph.obsm.pop(stale, None)
     if found.fitted is not None:
         (vectors, forms, bias), back = found.fitted.decoder, np.argsort(job.order)
-        record |= {"history": found.fitted.history, "forms": forms}
+        record |= {"history": found.fitted.history, "is_stable": found.fitted.is_stable, "forms": forms}
         for name, array in zip(arrays, [found.fitted.embedding, vectors, bias], strict=True):
             graph.obsm[name] = array[back]
     n_modules, n_isolated = found.modules.max() + 1, (found.modules < 0).sum()

@@ -19,7 +19,7 @@ class Recipe:
         random prototypes, which follow their nodes' running mean.
     capacity
         The most prototypes. By default the square root of the number of nodes, times `resolution` if that is above 1,
-        and at least 8 and 4 a relation.
+        and at least 8 and 4 a relation. Smaller communities beyond it stay modules, but are not trained.
     n_hidden, n_layers, n_bases
         The width and number of the RGCN layers, and the matrices that a layer's relations share.
     temperature, n_sinkhorn

@@ -10,9 +10,10 @@ from sklearn.metrics import adjusted_rand_score, mutual_info_score
 from tqdm.auto import tqdm
 
 from scbinn._messages import check_count, quietly
+from scbinn._slots import cells_mark
 
 from ._graph import check_graph
-from ._grouping import ISOLATED, node_groups
+from ._grouping import node_modules
 from ._job import Job
 
 
@@ -66,12 +67,14 @@ def stability(
         raise ValueError(f"share={share!r} must be above 0 and at most 1.")
     if "relations" not in graph.uns.get(key, {}).get("params", {}):
         raise KeyError(f"The graph has no partition under key={key!r}. Run sb.kg.partition(graph) first.")
-    job, stored = Job.of(graph, graph.uns[key]["params"]), node_groups(graph, key, "key")
+    job, stored = Job.of(graph, graph.uns[key]["params"]), node_modules(graph, key)
+    if (graph.uns[key]["nodes_mark"], list(graph.uns[key]["n_edges"])) != (cells_mark(graph), job.n_edges):
+        raise ValueError(f"Nodes or edges have changed since the partition {key!r}. Run sb.kg.partition again.")
     tasks = [joblib.delayed(_resampled)(job, share, each) for each in np.random.default_rng(rng).spawn(n_resamples)]
     found = tqdm(
         joblib.Parallel(n_jobs, return_as="generator")(tasks), "Samples", n_resamples, disable=not progress_bar
     )
-    partitions = {"full": np.where(stored == ISOLATED, -1, stored.codes)}
+    partitions = {"full": stored.codes}
     partitions |= {f"sample {number}": modules for number, modules in enumerate(found, start=1)}
     pairs = combinations(partitions, 2)
     return pd.DataFrame([{"first": a, "second": b} | _compare(partitions[a], partitions[b]) for a, b in pairs])

@@ -10,7 +10,7 @@ from scbinn._messages import check_choice, check_count, examples, logger
 from scbinn._priors import BUNDLED, Ontology, bundled_ontology, match_features
 
 from ._graph import node_names, node_types, node_vectors, undirected
-from ._grouping import ISOLATED, membership, node_groups, partition_rep
+from ._grouping import membership, node_modules, partition_rep
 from ._merging import MAX_MODULES, merge, module_distances
 from ._naming import Words, hubs
 
@@ -65,8 +65,7 @@ def to_ontology(
     >>> ontology.names["KG1:module:1"], ontology.children["KG2:module:0"]
     ('Module 1 (ISG15, NEAT1)', ['KG1:module:0', 'KG1:module:1'])
     """
-    modules = node_groups(graph, key, "key")
-    modules = modules.set_categories(modules.categories.drop(ISOLATED, errors="ignore"))
+    modules = node_modules(graph, key)
     for name, count in [("n_levels", n_levels), ("n_top", 1 if n_top is None else n_top), ("min_genes", min_genes)]:
         check_count(name, count)
     if not isinstance(extend, Ontology | None):

@@ -33,12 +33,13 @@ class Runtime:
 
 
 class Fitted(NamedTuple):
-    """Each node's module and embedding, the decoder's `v`, `M` and `b`, and a row per epoch."""
+    """Each node's module and embedding, the decoder's `v`, `M` and `b`, a row per epoch, and how it ended."""
 
     modules: np.ndarray
     embedding: np.ndarray
     decoder: tuple[np.ndarray, ...]
     history: pd.DataFrame
+    is_stable: bool
 
 
 def fit(inputs: Inputs, recipe: Recipe, resolution: float, seed: int, runtime: Runtime) -> Fitted:
@@ -46,6 +47,7 @@ def fit(inputs: Inputs, recipe: Recipe, resolution: float, seed: int, runtime: R
     plan, path = Plan(inputs, recipe, resolution, seed), runtime.checkpoint
     # A longer run may go on from a shorter one. Floats may differ in their last bits between machines.
     settings = {name: value for name, value in asdict(recipe).items() if name not in {"min_epochs", "max_epochs"}}
+    settings["resolution"] = resolution
     mark = joblib.hash((inputs.edges, inputs.tokens, inputs.start, inputs.features.round(2) + 0, settings, seed))
     if path is not None and path.exists():
         _resume(plan, path, mark)
@@ -71,19 +73,22 @@ def fit(inputs: Inputs, recipe: Recipe, resolution: float, seed: int, runtime: R
             enable_model_summary=False,
         )
         for each in trainer.loggers:
-            each.log_hyperparams(settings | {"resolution": resolution})
+            each.log_hyperparams(settings)
         interrupted, bar.total = run_trainer(trainer, plan), len(plan.history)
     if interrupted and not (runtime.keep_if_interrupted and plan.history):
         raise KeyboardInterrupt
     if not plan.is_stable:
-        cause = "Training was interrupted" if interrupted else "The modules were still changing"
+        cause = "Training was interrupted" if interrupted else "The modules were not yet stable"
         logger.warning(f"{cause} after {len(plan.history)} epochs. Keeping them as they are.")
 
     code = plan.encode()
     with torch.no_grad():
         decoder = tuple(part.detach().contiguous().numpy() for part in plan.decoder.eval()(code, plan.messages))
     history = pd.DataFrame(plan.history, pd.Index(np.arange(len(plan.history)) + 1, name="epoch"))
-    return Fitted(code.assignment.argmax(dim=1).numpy(), code.embedding.numpy(), decoder, history)
+    modules = code.assignment.argmax(dim=1).numpy()
+    if plan.encoder.anchored:  # A community without a prototype stays as it is.
+        modules = np.where(inputs.start < 0, inputs.n_prototypes - 1 - inputs.start, modules)
+    return Fitted(modules, code.embedding.numpy(), decoder, history, plan.is_stable)
 
 
 def _resume(plan: Plan, path: Path, mark: object) -> None:

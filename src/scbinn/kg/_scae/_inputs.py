@@ -30,7 +30,7 @@ class Inputs:
     affinity
         The graph whose modularity counts: that of alike nodes or, without text, the graph itself.
     start
-        The module that each node starts in, or -1.
+        The module that each node starts in. It is negative if that has no prototype.
     nodes
         Each node's place in the whole graph.
     """

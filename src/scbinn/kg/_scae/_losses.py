@@ -36,7 +36,7 @@ def compactness(inputs: Inputs, assignment: Tensor) -> Tensor:
 
 def start(inputs: Inputs, assignment: Tensor) -> Tensor:
     """Pull the nodes towards the modules that they started in."""
-    modules = torch.from_numpy(inputs.start)
+    modules = torch.from_numpy(inputs.start).clamp(min=-1)
     return functional.nll_loss((assignment + 1e-9).log(), modules, ignore_index=-1, reduction="sum") / len(modules)
 
 

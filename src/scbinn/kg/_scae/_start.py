@@ -21,7 +21,10 @@ _MIN_Z = 3
 
 
 class Start(NamedTuple):
-    """Unit rows for the nodes, the graph whose modularity counts, and each node's module, or -1 beyond the capacity."""
+    """Unit rows for the nodes, the graph whose modularity counts, and each node's module.
+
+    Communities beyond the capacity, the smallest, count down from -1.
+    """
 
     features: np.ndarray
     affinity: sparse.csr_array
@@ -38,10 +41,10 @@ def first_modules(
     rng: np.random.Generator,
 ) -> Start:
     """Find communities of the smoothed text or, if there is none or it is unrelated to the edges, of either alone."""
-    graph = as_graph(layers)
+    graph = as_graph([_thinned(layer) for layer in layers])
 
     def nats(modules: np.ndarray) -> float:
-        blocks = np.unique(modules, return_inverse=True)[1]
+        blocks = np.unique(modules.clip(min=-1), return_inverse=True)[1]
         return length(graph, count(graph, blocks)) + (0 if text is None else _text_nats(text, blocks))
 
     def start(main: np.ndarray, side: np.ndarray | None, *, by_likeness: bool) -> Start:
@@ -75,15 +78,21 @@ def _is_related(text: np.ndarray, adjacency: sparse.csr_array) -> bool:
     return bool((text * (adjacency @ text)).sum() > _MIN_Z * np.sqrt(variance))
 
 
+def _thinned(layer: sparse.csr_array) -> sparse.csr_array:
+    """Keep edges below the mean weight of 1 by that chance, since the block model counts edges and not weights."""
+    upper = sparse.triu(layer, k=1, format="csr")
+    upper.data = (np.random.default_rng(0).random(upper.nnz) < upper.data).astype(np.float32)
+    return sparse.csr_array(upper + upper.T)
+
+
 def _largest(modules: np.ndarray, capacity: int) -> np.ndarray:
-    kept, places = np.argsort(-np.bincount(modules), kind="stable")[:capacity], np.full(modules.max() + 1, -1)
-    places[kept] = np.arange(len(kept))
-    return places[modules]
+    ranks = np.argsort(np.argsort(-np.bincount(modules), kind="stable"))[modules]
+    return np.where(ranks < capacity, ranks, capacity - 1 - ranks)
 
 
 def _merged(modules: np.ndarray, affinity: sparse.csr_array, nats: Callable[[np.ndarray], float]) -> np.ndarray:
     """Merge the most tightly joined pair again and again, and keep the partition with the shortest description."""
-    n = modules.max() + 1
+    given, modules, n = modules, modules.clip(min=-1), modules.max() + 1
     members = membership(modules, n)
     between, names = (members @ affinity @ members.T).toarray(), np.append(np.arange(n), -1)
     best, shortest, n_worse = names.copy(), nats(modules), 0
@@ -101,7 +110,7 @@ def _merged(modules: np.ndarray, affinity: sparse.csr_array, nats: Callable[[np.
             best, shortest, n_worse = names.copy(), found, 0
         else:
             n_worse += 1
-    return np.where(modules < 0, -1, np.unique(best[:-1], return_inverse=True)[1][modules])
+    return np.where(modules < 0, given, np.unique(best[:-1], return_inverse=True)[1][modules])
 
 
 def _text_nats(text: np.ndarray, blocks: np.ndarray) -> float:
