@@ -1,6 +1,7 @@
 """Print the calibration table of docs/ranking.md: false alarms on random labels, and recall of planted pathways."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from scipy import stats
 
 import scbinn as sb
 
-FOLD_CHANGE = 4
+FOLD_CHANGE = float(os.environ.get("FOLD_CHANGE", "4"))
 N_NULL, N_PLANTED = 14, 2  # For each design, and for each design and size.
 FIRST_SEED = 100  # Lower ones went into choosing the statistic.
 FEWER_FITS = {"n_seeds": 2, "n_permutations": 20}  # For the null runs, which are many.
