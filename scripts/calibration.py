@@ -23,7 +23,7 @@ FEWER_FITS = {"n_seeds": 2, "n_permutations": 20}  # For the null runs, which ar
 
 
 def network(adata: ad.AnnData, encoder: sb.Encoder | None = None) -> pd.Series:
-    """Return each pathway's padj, best first."""
+    """Return each pathway's padj."""
     options = {} if adata.uns["planted"] else FEWER_FITS
     return sb.tl.rank_pathways(adata, encoder, target="case", progress_bar=False, **options)["padj"]
 
@@ -61,7 +61,7 @@ def runs(method: str) -> Iterator[dict]:
         others = listed.drop(planted, errors="ignore")
         row = {"method": method, "design": design, "size": size or "none", "anything": len(listed) > 0}
         if planted:
-            row |= {"found": planted in listed, "rank": padj.index.get_loc(planted) + 1}
+            row |= {"found": planted in listed}
             row |= {"unrelated": sum(sets[other].isdisjoint(sets[planted]) for other in others)}
         print(row := row | {"unplanted": len(others)}, file=sys.stderr, flush=True)
         yield row
@@ -74,5 +74,5 @@ if __name__ == "__main__":
         null, planted = table[table["size"] == "none"], table[table["size"] != "none"]
         print(f"## {name}: {null['anything'].sum()} of {len(null)} null runs list anything")
         print(null.groupby("design")[["anything", "unplanted"]].sum())
-        summary = {"found": "sum", "rank": "median", "unplanted": "mean", "unrelated": "mean"}
+        summary = {"found": "sum", "unplanted": "mean", "unrelated": "mean"}
         print(*(planted.groupby(by).agg(summary) for by in ["size", "design", "method"]), sep="\n", flush=True)

@@ -35,18 +35,13 @@ def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
     assert [label.get_text() for label in ax.get_yticklabels()] == names.tolist()
 
 
-def test_terms_are_ordered_by_significance_then_pval_then_score(monkeypatch):
-    adata = prepare(tissue(n_patients=5, n_cells=20), graph_key=None)
-
-    def order(pval, padj, n_permutations=10):
-        monkeypatch.setattr(sb.tl._rank_pathways, "error_control", lambda *_: (np.array(pval), np.array(padj)))
-        return rank(adata, n_seeds=1, n_permutations=n_permutations, max_epochs=20)
-
+def test_terms_are_ordered_by_significance_then_score(monkeypatch):
     # The terms are cycle, ifn, sugar and tcr, and ifn has the largest score.
-    assert order([0.03, 0.5, 0.01, 0.02], [0.04, 0.5, 0.9, 0.045]).index.tolist() == ["tcr", "cycle", "sugar", "ifn"]
-    tied = order([0.5] * 4, [0.6, 0.9, 0.7, 0.8])
-    assert (tied.index[0], tied["score"].is_monotonic_decreasing) == ("ifn", True)
-    assert order([0.2, 0.5, 0.1, 0.3], [0.5] * 4, n_permutations=9)["score"].is_monotonic_decreasing
+    tests = np.array([0.03, 0.5, 0.01, 0.02]), np.array([0.04, 0.5, 0.9, 0.3])
+    monkeypatch.setattr(sb.tl._rank_pathways, "error_control", lambda *_: tests)
+    table = rank(prepare(tissue(n_patients=5, n_cells=20), graph_key=None), n_seeds=1, n_permutations=1, max_epochs=20)
+    assert table.index[:2].tolist() == ["cycle", "ifn"]
+    assert table["score"].iloc[1:].is_monotonic_decreasing
 
 
 @pytest.mark.parametrize(("n_donors", "advice"), [(6, "too few groups of 'donor'"), (8, "raise n_permutations to 20")])

@@ -27,7 +27,7 @@ from ._study import split_by
 _N_GENES = 5
 _MIN_OVERLAP = 0.8
 _LEVEL = 0.05
-_MIN_TO_TEST, _MIN_TO_ORDER = 20, 10  # relabellings
+_MIN_TO_TEST = 20  # relabellings
 
 
 def rank_pathways(
@@ -68,8 +68,7 @@ def rank_pathways(
     A frame by term id: `name`; `score`, as in `get.attributions` and averaged over the seeds; its 95% interval over
     seeds, `ci_low` to `ci_high`; `null`, the median score under permuted labels; `pval`; `padj`, the false discovery
     rate; `n_features`; the `genes` that add most to it; and `same_as`, the names of the terms that have nearly the
-    same measured features. It is ordered by significance, then by `pval`, then by score. Under 10 relabellings give
-    p-values that are too coarse for that, and the order is then by score alone.
+    same measured features. Significant terms come first, and then the order is by score.
 
     Examples
     --------
@@ -98,7 +97,7 @@ def rank_pathways(
     permuted = relabel(n_permutations, rng=generator)
     if len(permuted) < _MIN_TO_TEST:
         # Counted with a generator of its own, which leaves the fits' seed alone.
-        _warn_of_no_power(len(permuted), len(relabel(_MIN_TO_TEST, rng=np.random.default_rng(0))), unit)
+        _warn_of_no_power(len(relabel(_MIN_TO_TEST, rng=np.random.default_rng(0))), unit)
     outcomes, seed = [outcome] * n_seeds + permuted, int(generator.integers(2**31))
     ranking = Ranking(problem, outcomes, state.features, options, index, level, seed)
     shared = joblib.hash((problem.mark, repr(options), index, level, seed))
@@ -128,18 +127,17 @@ def rank_pathways(
         genes=[genes.get(term, []) for term in terms.index],
         same_as=_same_as(members, terms["name"].to_numpy()),
     )
-    return table.iloc[np.lexsort((-score, pval, padj >= _LEVEL) if len(permuted) >= _MIN_TO_ORDER else (-score,))]
+    return table.iloc[np.lexsort((-score, padj >= _LEVEL))]
 
 
-def _warn_of_no_power(n_drawn: int, n_possible: int, unit: str) -> None:
+def _warn_of_no_power(n_possible: int, unit: str) -> None:
     cause = f"raise n_permutations to {_MIN_TO_TEST}."
     if n_possible < _MIN_TO_TEST:
         cause = (
             f"there are too few {'rows' if unit == 'rows' else f'groups of {unit}'}. They can be relabelled in only "
             f"{n_possible} other way(s), and a test needs {_MIN_TO_TEST}. More permutations cannot help."
         )
-    order = " Terms are ordered by score alone." * (n_drawn < _MIN_TO_ORDER)
-    logger.warning(f"No term can reach padj < {_LEVEL}: {cause}{order}")
+    logger.warning(f"No term can reach padj < {_LEVEL}: {cause}")
 
 
 def _terms(
