@@ -49,6 +49,11 @@ def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(nodes)), (codes[nodes], nodes)), shape=(n_groups, len(codes)))
 
 
+def by_size(codes: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Renumber groups from the largest. Groups of one size keep their order."""
+    return np.argsort(np.argsort(-np.bincount(codes, weights), kind="stable"))[codes]
+
+
 def gini(sizes: np.ndarray) -> float:
     """Measure inequality: 0 for equal sizes, and towards 1 as one group takes every node.
 

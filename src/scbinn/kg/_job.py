@@ -15,6 +15,7 @@ from scbinn._messages import examples
 
 from ._features import similarity_graph, smoothed, text_features
 from ._graph import node_types, node_vectors, undirected
+from ._grouping import by_size
 from ._leiden import blend, leiden
 from ._recipe import Recipe
 from ._sbm import block_model
@@ -87,7 +88,9 @@ class Job:
             fitted = fit(inputs, self.recipe, self.resolution, int(rng.integers(2**31)), Runtime(**runtime))
             modules = fitted.modules + (fitted.modules.max() + 1) * self._islands(adjacency)
         known = (np.diff(adjacency.indptr) > 0) | (self.text is not None and self.text.any(axis=1))
-        return Found(_by_size(modules, known)[np.argsort(self.order)], fitted, nats)
+        ranked = np.full(len(modules), -1)
+        ranked[known] = by_size(pd.factorize(modules[known])[0])
+        return Found(ranked[np.argsort(self.order)], fitted, nats)
 
     def _islands(self, adjacency: sparse.csr_array) -> np.ndarray:
         """Give a number to each component without text, since nothing relates it to any other. The rest get 0."""
@@ -95,12 +98,6 @@ class Job:
         if self.text is None:
             return components
         return np.where(np.isin(components, components[self.text.any(axis=1)]), 0, components)
-
-
-def _by_size(modules: np.ndarray, known: np.ndarray) -> np.ndarray:
-    codes, ranked = pd.factorize(modules[known])[0], np.full(len(modules), -1)
-    ranked[known] = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]
-    return ranked
 
 
 def _tokens(columns: Sequence[pd.Series]) -> np.ndarray:

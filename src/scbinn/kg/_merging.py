@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ._coherence import Vectors, unit_vectors
+from ._grouping import by_size
 
 MAX_MODULES = 5_000  # Distances between modules are dense.
 
@@ -33,7 +34,7 @@ def merge(distances: np.ndarray, sizes: np.ndarray, counts: Sequence[int]) -> li
     for count in counts:
         joined = sparse.csr_array((np.ones(n - count), tuple(pairs[: n - count].T)), shape=(n, n))
         groups = connected_components(joined, directed=False)[1]
-        cuts.append(np.argsort(np.argsort(-np.bincount(groups, sizes), kind="stable"))[groups])
+        cuts.append(by_size(groups, sizes))
     return cuts
 
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from scbinn._messages import logger
 from scbinn.kg._features import similarity_graph, smoothed
-from scbinn.kg._grouping import membership
+from scbinn.kg._grouping import by_size, membership
 from scbinn.kg._leiden import blend, leiden
 from scbinn.kg._sbm._length import as_graph, count, length
 
@@ -86,7 +86,7 @@ def _thinned(layer: sparse.csr_array) -> sparse.csr_array:
 
 
 def _largest(modules: np.ndarray, capacity: int) -> np.ndarray:
-    ranks = np.argsort(np.argsort(-np.bincount(modules), kind="stable"))[modules]
+    ranks = by_size(modules)
     return np.where(ranks < capacity, ranks, capacity - 1 - ranks)
 
 
