@@ -1,8 +1,9 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
-from scbinn._messages import check_choice, check_count, check_share, described
+from scbinn._arguments import check_choice, check_count, check_share, for_json
+from scbinn._messages import described
 
 Conv = Literal["gcn", "gat", "mpnn"] | None
 Norm = Literal["batch", "layer"] | None
@@ -111,7 +112,7 @@ class Encoder:
             raise ValueError(f"pace={self.pace!r} must be positive.")
         plain_cells(self.cells)
         for name, value in vars(self).items():
-            object.__setattr__(self, name, _for_json(value))
+            object.__setattr__(self, name, for_json(value))
 
     @classmethod
     def paper(cls, mask_key: str = "reactome", *, conv: Conv, n_heads: int = 1, **fields: Any) -> Self:
@@ -147,7 +148,7 @@ def plain_cells(cells: Mapping[str, Any] | None) -> dict[str, list]:
     """
     if cells is not None and not (isinstance(cells, Mapping) and all(isinstance(key, str) for key in cells)):
         raise TypeError(f"cells must map columns of obs to values, as in {{'lineage': 'T'}}, not {cells!r}.")
-    return {key: each if isinstance(each, list) else [each] for key, each in _for_json(cells or {}).items()}
+    return {key: each if isinstance(each, list) else [each] for key, each in for_json(cells or {}).items()}
 
 
 def cells_in_words(cells: Mapping[str, Any] | None) -> str:
@@ -157,12 +158,3 @@ def cells_in_words(cells: Mapping[str, Any] | None) -> str:
     'lineage: T; day: 1, 2'
     """
     return "; ".join(f"{key}: {', '.join(map(str, values))}" for key, values in plain_cells(cells).items())
-
-
-def _for_json(value: Any) -> Any:
-    """Copy into plain Python. Parameter grids and `obs` yield NumPy's numbers and arrays."""
-    if isinstance(value, Mapping):
-        return {key: _for_json(each) for key, each in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [_for_json(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
-    return value.item() if hasattr(value, "item") else value

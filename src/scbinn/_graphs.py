@@ -1,7 +1,7 @@
 """Finding the user's graph, and refusing one that mixes tissue sections."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from scbinn._data import Data, keys, locate, lookup, obs_column, part, qualified
 from scbinn._messages import described, examples
 from scbinn._priors import boolean_matrix
 
-SECTION_COLUMN = re.compile(
+_SECTION_COLUMN = re.compile(
     r"(section|library|slide|slice|sample|fov|roi|region|tissue|batch|orig.ident|patient|donor)s?"
     r"([_. ]?(id|name|key))?",
     re.IGNORECASE,
@@ -69,18 +69,24 @@ def check_sections(data: Data, key: str, group_keys: Collection[str | None]) -> 
     if "spatial" not in f"{key} {params.get('use_rep')}" and "coord_type" not in params:
         return
     graph = read_graph(data, key)
+    for column, codes, names in section_columns(data, group_keys):
+        known = np.flatnonzero(codes >= 0)
+        if (mixed := _overlapping(graph[known][:, known], codes[known])).any():
+            raise ValueError(
+                f"The spatial graph {key!r} mixes cells of different {column!r} ({examples(names[mixed], 3)}), "
+                "as when sections share coordinates. Build it again with "
+                f"sb.pp.spatial_neighbors(adata, library_key={column!r}). "
+                "If they truly mingle in one section, pass check_sections=False to the setup."
+            )
+
+
+def section_columns(data: Data, declared: Collection[str | None]) -> Iterator[tuple[str, np.ndarray, pd.Index]]:
+    """Yield the columns of `obs` that may tell sections apart, with each cell's code and the codes' names."""
     for column in keys(data, "obs"):
-        if column in group_keys or SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
+        if column in declared or _SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
             codes, names = pd.factorize(obs_column(data, column, "column"))
-            known = np.flatnonzero(codes >= 0)
-            # In bulk-like tables, "sample" names each row.
-            if 1 < len(names) <= data.n_obs / 2 and (mixed := _overlapping(graph[known][:, known], codes[known])).any():
-                raise ValueError(
-                    f"The spatial graph {key!r} mixes cells of different {column!r} ({examples(names[mixed], 3)}), "
-                    "as when sections share coordinates. Build it again with "
-                    f"sb.pp.spatial_neighbors(adata, library_key={column!r}). "
-                    "If they truly mingle in one section, pass check_sections=False to the setup."
-                )
+            if 1 < len(names) <= data.n_obs / 2:  # In bulk-like tables, "sample" names each row.
+                yield column, codes, names
 
 
 def _obsp_key(owner: Data, key: str) -> str:

@@ -2,10 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from numbers import Integral, Real
+from numbers import Real
 
 logger = logging.getLogger("scbinn")
 logger.setLevel(logger.level or logging.INFO)
@@ -50,24 +50,6 @@ def described(value: object) -> str:
 def of(modality: str) -> str:
     """Name a modality in a sentence, unless the data is an AnnData."""
     return f" of {modality!r}" if modality else ""
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    """Refuse an argument that is not one of its choices."""
-    if value not in list(choices):
-        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
-
-
-def check_count(name: str, value: object, minimum: int = 1) -> None:
-    """Refuse an argument that is not a whole number from `minimum` up."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name}={value!r} must be a whole number, {minimum} or more.")
-
-
-def check_share(name: str, value: object) -> None:
-    """Refuse an argument that is not a number from 0 to below 1."""
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
-        raise ValueError(f"{name}={value!r} must be a share: at least 0 and below 1.")
 
 
 @contextmanager

@@ -3,11 +3,12 @@
 import hashlib
 import io
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from scbinn._files import write_whole
 
 FORMAT_VERSION = 1
 _NOUNS = {"model": "BINN", "cross_validation": "cross-validation"}
@@ -69,16 +70,3 @@ def _checksum(content: dict[str, Any], arrays: bytes) -> str:
 
 def _arrays_path(folder: Path, checksum: str) -> Path:
     return folder / f"arrays-{checksum[:16]}.npz"
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file that is never seen half written."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

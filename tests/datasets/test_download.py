@@ -4,8 +4,9 @@ import re
 import pooch
 import pytest
 
+from scbinn._files import cache_folder
 from scbinn.datasets import _download
-from scbinn.datasets._download import cache_folder, fetch_dataset
+from scbinn.datasets._download import fetch_dataset
 
 CONTENT = b"the original file\n" * 100
 

@@ -122,3 +122,14 @@ def test_reactome_on_official_files(server):
     ontology = sb.datasets.reactome(release=91)
     assert ontology.names["R-HSA-913531"] == "Interferon Signaling"
     assert "ISG15" in ontology.gene_sets()["R-HSA-913531"]
+
+
+def test_editing_a_bundled_ontology_changes_no_later_one():
+    edited = sb.datasets.bundled()
+    edited.annotations.drop(edited.annotations.index, inplace=True)
+    edited.names.clear()
+    ontology = sb.datasets.bundled()
+    assert "ISG15" in ontology.gene_sets()["R-HSA-913531"]
+    assert ontology.release.startswith("Reactome")
+    with pytest.raises(ValueError, match="'go_bp'"):
+        sb.datasets.bundled("go")

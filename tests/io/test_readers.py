@@ -67,6 +67,10 @@ def test_a_file_cut_short_or_not_utf8_is_refused(tmp_path):
     (tmp_path / "cut.gmt.gz").write_bytes(gzip.compress(gmt().encode())[:-12])
     with pytest.raises(ValueError, match="cut short"):
         sb.io.read_gmt(tmp_path / "cut.gmt.gz")
+    for suffix, content in [("gz", b"<html>"), ("gz", gzip.compress(b"x")[:10] + b"\xff" * 20), ("xz", b"<html>" * 9)]:
+        (tmp_path / f"page.gmt.{suffix}").write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            sb.io.read_gmt(tmp_path / f"page.gmt.{suffix}")
     (tmp_path / "wide.gmt").write_bytes(gmt().encode("utf-16"))
     with pytest.raises(ValueError, match="not UTF-8"):
         sb.io.read_gmt(tmp_path / "wide.gmt")

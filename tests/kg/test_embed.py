@@ -95,6 +95,12 @@ def test_an_interrupted_run_resumes(fake, tmp_path, monkeypatch):
     np.testing.assert_array_equal(resumed, embedded(NAMES))
 
 
+def test_vectors_are_cached_where_datasets_are(fake, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCBINN_CACHE", str(tmp_path))
+    embedded(NAMES, cache=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["text_vectors.sqlite"]
+
+
 def test_a_damaged_cache_is_not_believed(fake, tmp_path):
     first, path = embedded(NAMES, cache=tmp_path), tmp_path / "text_vectors.sqlite"
     with closing(sqlite3.connect(path)) as database, database:

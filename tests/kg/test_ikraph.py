@@ -79,7 +79,7 @@ def test_filters(tmp_path, options, nodes, edges):
         ({"databases": [{"node_one_id": "1"}]}, {}, "lacks 'node_two_id'"),
         ({"pubmed": [{"id": "1.2.0.12", "list": []}]}, {}, "is not source.target"),
         ({"pubmed": {"1.2.0.12": []}}, {}, "not a JSON array"),
-        ({}, {"types": "gene"}, "types has 'gene'.*'Gene'"),
+        ({}, {"types": "gene"}, "types='gene'.*'Gene'"),
         ({}, {"min_probability": 0.9}, "No edge"),
     ],
 )

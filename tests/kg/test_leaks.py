@@ -79,7 +79,7 @@ def test_connectivity_against_networkx(seed):
         ([], {}, "empty"),
         ("hitop", {}, "vocabulary"),
         (["gene", "disease", "group"], {}, "Every node matches"),
-        ("panic", {"columns": "title"}, "columns has 'title'"),
+        ("panic", {"columns": "title"}, "columns='title'"),
         (pd.DataFrame({"keywords": ["panic"]}), {}, "list of 'keywords'"),
     ],
 )

@@ -70,7 +70,7 @@ def test_names_that_resemble_a_prototype(graph, monkeypatch):
         ({"seeds": [1]}, {}, "must be texts"),
         ({"roots": "HP_1"}, {}, "No node belongs.*'HP_1'.*'all'"),
         ({"prototypes": "fear"}, {}, "embed_names"),
-        ({"roots": "fear"}, {"hierarchy": "isa"}, "hierarchy has 'isa'"),
+        ({"roots": "fear"}, {"hierarchy": "isa"}, "hierarchy='isa'"),
     ],
 )
 def test_bad_topics_are_refused(graph, topic, options, message):

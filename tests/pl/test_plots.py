@@ -101,11 +101,14 @@ def test_each_compared_attribution_has_its_own_arrows(explained):
         assert arrows == ["↑" if shift > 0 else "↓" for shift in shifts]
 
 
-def test_a_saved_sankey_keeps_its_text_and_the_users_settings(explained, tmp_path):
-    figure = sb.pl.sankey(explained, n_top=2).figure
+@pytest.mark.parametrize(
+    ("plot", "text"), [(sb.pl.sankey, "Features"), (sb.pl.attribution, "Level 1 [measured features]")]
+)
+def test_a_saved_plot_keeps_its_text_and_the_users_settings(explained, tmp_path, plot, text):
+    figure = plot(explained, n_top=2).figure
     for name in ["plot.svg", "plot.pdf"]:
         figure.savefig(tmp_path / name)
-    assert ">Features</text>" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
+    assert f">{text}</text>" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
     pdf = (tmp_path / "plot.pdf").read_bytes()
     assert b"/CIDFontType2" in pdf
     assert b"/Type3" not in pdf

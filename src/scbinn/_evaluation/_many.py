@@ -1,7 +1,6 @@
 """Running many fits through joblib, and not twice."""
 
 import io
-import os
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from pathlib import Path
@@ -11,8 +10,8 @@ import joblib
 import numpy as np
 from tqdm.auto import tqdm
 
+from scbinn._files import FilePath, write_whole
 from scbinn._messages import logger
-from scbinn._store import write_whole
 from scbinn._training import Problem
 
 Job = TypeVar("Job", bound=Hashable)
@@ -33,7 +32,7 @@ def run_all(
     marks: Mapping[Job, str],
     *,
     n_jobs: int | None,
-    checkpoint: str | os.PathLike[str] | None,
+    checkpoint: FilePath | None,
     progress_bar: bool,
 ) -> dict[Job, Result]:
     """Call `run(shared, job)` for each job, unless a fit with the same mark has finished.

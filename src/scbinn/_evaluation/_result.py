@@ -1,4 +1,3 @@
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -6,7 +5,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from scbinn._messages import check_choice
+from scbinn._arguments import check_choice
+from scbinn._files import FilePath
 from scbinn._store import read_folder, write_folder
 
 from ._paired import t_test, wilcoxon
@@ -115,7 +115,7 @@ class CrossValidation:
         columns = ["difference", "ci_low", "ci_high", "pval", "n_folds"]
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(f"{model} less")
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Save as JSON and plain arrays.
 
         Parameters
@@ -142,7 +142,7 @@ class CrossValidation:
         write_folder(Path(folder).expanduser(), _KIND, description, arrays, overwrite=overwrite)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: FilePath) -> Self:
         """Read saved results. Nothing is unpickled.
 
         Parameters

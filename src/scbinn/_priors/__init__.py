@@ -1,7 +1,7 @@
 """Ontologies, gene names and layering. Tables only."""
 
 from ._antibodies import looks_like_antibodies, resolve_antibodies
-from ._bundle import BUNDLED, bundled_ontology
+from ._bundle import BUNDLED, bundled_ontology, read_table
 from ._genes import gene_table, guess_organism, unversioned
 from ._hierarchy import Hierarchy, boolean_matrix
 from ._layering import LAYERINGS, build_hierarchy
@@ -22,6 +22,7 @@ __all__ = [
     "guess_organism",
     "looks_like_antibodies",
     "match_features",
+    "read_table",
     "resolve_antibodies",
     "unversioned",
 ]

@@ -7,6 +7,8 @@ from typing import Self
 
 import pandas as pd
 
+from scbinn._arguments import listed
+
 from ._antibodies import antibody_organism, resolve_antibodies
 from ._genes import GeneTable, Resolved, gene_table, guess_organism, orthologs, unversioned
 from ._ontology import Ontology
@@ -95,7 +97,7 @@ def _project(found: Resolved, pairs: Mapping[str, tuple[str, ...]]) -> Resolved:
 
 
 def _synonym(genes: str | Sequence[str], table: GeneTable) -> Resolved:
-    names = [genes] if isinstance(genes, str) else list(genes)
+    names = listed(genes)
     resolved = table.resolve(names)
     for name, found in zip(names, resolved, strict=True):
         if not found.genes:

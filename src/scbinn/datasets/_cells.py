@@ -10,8 +10,8 @@ from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
 
-from scbinn._messages import check_count
-from scbinn.io._text import FilePath
+from scbinn._arguments import check_count
+from scbinn._files import FilePath
 
 from ._containers import annotations, to_anndata, to_mudata
 from ._download import fetch_dataset

@@ -1,20 +1,14 @@
 """The cache of downloaded files, and their checksums."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import pooch
 
-from scbinn.io._text import FilePath
+from scbinn._files import FilePath, cache_folder
 
 REGISTRY = Path(__file__).with_name("registry.txt")
-
-
-def cache_folder(cache: FilePath | None) -> Path:
-    """Return the folder given, else `SCBINN_CACHE`, else the user's cache."""
-    return Path(cache or os.environ.get("SCBINN_CACHE") or pooch.os_cache("scbinn")).expanduser().absolute()
 
 
 def fetch_dataset(dataset: str, cache: FilePath | None) -> Path:

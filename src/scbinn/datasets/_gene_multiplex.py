@@ -1,9 +1,8 @@
 import numpy as np
 import pandas as pd
 
-from scbinn._priors import gene_table
-from scbinn._priors._bundle import read_table
-from scbinn.io._text import FilePath
+from scbinn._files import FilePath
+from scbinn._priors import gene_table, read_table
 
 from ._download import fetch_dataset
 

@@ -1,18 +1,37 @@
-"""Releases of Reactome and the Gene Ontology, from their publishers' archives."""
+"""Releases of Reactome and the Gene Ontology: the bundled ones, and those in their publishers' archives."""
 
 import re
+from copy import deepcopy
 
-from scbinn._messages import check_choice, check_count
-from scbinn._priors import Ontology
+from scbinn._arguments import check_choice, check_count
+from scbinn._files import FilePath, cache_folder
+from scbinn._priors import BUNDLED, Ontology, bundled_ontology
 from scbinn.io import read_go, read_reactome
-from scbinn.io._go import _NAMESPACES
-from scbinn.io._text import FilePath
+from scbinn.io._go import go_namespace
 
-from ._download import cache_folder, release_files
+from ._download import release_files
 
 REACTOME = "https://download.reactome.org"
 GO = "https://release.geneontology.org"
 _GO_RENAMED_FILES = "2026-06-19"
+
+
+def bundled(name: str = "reactome") -> Ontology:
+    """Return a copy of an ontology that ships with scbinn. Nothing is downloaded.
+
+    Parameters
+    ----------
+    name
+        "reactome", "go_bp" or "go_mf".
+
+    Examples
+    --------
+    >>> ontology = bundled("reactome")
+    >>> ontology.names["R-HSA-913531"], "ISG15" in ontology.gene_sets()["R-HSA-913531"]
+    ('Interferon Signaling', True)
+    """
+    check_choice("name", name, BUNDLED)
+    return deepcopy(bundled_ontology(name))
 
 
 def reactome(*, release: int = 98, cache: FilePath | None = None) -> Ontology:
@@ -78,8 +97,7 @@ def go(
     --------
     >>> sb.pp.pathway_masks(adata, go("BP"), key_added="go_bp")  # doctest: +SKIP
     """
-    # Checked here too, so that a typing error costs no download.
-    check_choice("namespace", _NAMESPACES.get(str(namespace).lower(), namespace), _NAMESPACES.values())
+    namespace = go_namespace(namespace)  # First, so that a typing error costs no download.
     if not isinstance(release, str) or not re.fullmatch(r"\d{4}-\d\d-\d\d", release):
         raise ValueError(f"release={release!r} must be a date that {GO} lists, such as '2026-08-05'.")
     folder = cache_folder(cache) / f"go_{release}"

@@ -7,7 +7,8 @@ from anndata import AnnData
 from scipy import sparse
 from sklearn.neighbors import kneighbors_graph
 
-from scbinn._messages import check_choice, check_count, examples
+from scbinn._arguments import check_choice, check_count, listed
+from scbinn._messages import examples
 from scbinn._priors import bundled_ontology, gene_table
 
 _LINEAGES = {"T": 0.5, "B": 0.3, "NK": 0.2}
@@ -70,7 +71,7 @@ def simulate(
     if not (0 < share <= 1 and donor_effect >= 0 and np.isfinite(effect)):
         raise ValueError(f"{share=} must be above 0 and at most 1, {donor_effect=} not negative, and {effect=} finite.")
     generator, n_pathways = np.random.default_rng(rng), 2 if signal == "interaction" else 1
-    pathways = [pathways] if isinstance(pathways, str) else list(pathways)
+    pathways = listed(pathways)
     var = _genes(pathways, n_pathways, n_planted, n_genes, generator)
 
     # Lineages and donors differ in every gene, planted or not.

@@ -1,9 +1,10 @@
 import pandas as pd
 
 from scbinn import _slots
+from scbinn._arguments import check_choice
 from scbinn._data import Data
-from scbinn._messages import check_choice
 
+from ._stored import annotated_ids, read_branches, summed
 from ._trace import upwards
 
 
@@ -84,29 +85,3 @@ def attributions_by_modality(
     table = pd.concat(parts).groupby(["target", "modality"], as_index=False)["flow"].sum()
     ranked = attributions(data, level=level, branch=branch, key=key)[["name", "annotated"]].reset_index()
     return ranked.merge(table.rename(columns={"target": "id", "flow": "score"}), on="id")
-
-
-def read_branches(data: Data, key: str, branch: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the nodes and edges of one branch, or of all."""
-    stored = _slots.read_attribution(data, key)
-    nodes, edges = stored["scores"], stored["flows"]
-    check_choice("branch", branch, [None, *nodes["branch"].unique()])
-    if branch is None:
-        return nodes, edges
-    return nodes[nodes["branch"] == branch], edges[edges["branch"] == branch]
-
-
-def annotated_ids(nodes: pd.DataFrame, edges: pd.DataFrame, level: int) -> pd.Series:
-    """List a level's pathways or, at level 0, the features that feed any."""
-    pathways = nodes.loc[nodes["annotated"] & (nodes["level"] == max(level, 1)), "id"]
-    return pathways if level else edges.loc[(edges["level"] == 0) & edges["target"].isin(pathways), "source"]
-
-
-def summed(nodes: pd.DataFrame, edges: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Sum nodes and edges over the branches."""
-    merge = {"name": "first", "modality": "first", "annotated": "first", "n_features": "max", "score": "sum"}
-    merge |= {"shift": "mean"}
-    return (
-        nodes.groupby(["level", "id"], as_index=False, sort=False).agg(merge),
-        edges.groupby(["level", "source", "target"], as_index=False, sort=False)["flow"].sum(),
-    )

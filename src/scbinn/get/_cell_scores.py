@@ -2,20 +2,15 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scbinn import _slots
-from scbinn._data import Data, check_data, keys, locate, lookup, modalities, obs_column
-from scbinn._messages import check_choice
+from scbinn._data import Data, keys, locate, lookup, modalities, obs_column
 
-from ._attributions import annotated_ids
-from ._names import find_term
-
-Part = Literal["own", "neighbors"] | None
+from ._stored import Part, read_scores
 
 
 def cell_scores(
@@ -66,52 +61,6 @@ def cell_scores(
     uns = {name: copy(each.uns[name]) for each in owners for name in each.uns if re.search("^spatial|_colors$", name)}
     obsp = {name: data.obsp[name].copy() for name in data.obsp if name.startswith("spatial")}
     return AnnData(values, obs=obs, var=var, obsm=_embeddings(data), obsp=obsp, uns=uns)
-
-
-def read_params(data: Data, key: str) -> dict:
-    """Read an attribution's settings. Unlike its summaries, they hold for a subset of the cells too."""
-    return _record(data, key)["params"]
-
-
-def read_units(data: Data, level: int, key: str) -> pd.DataFrame:
-    """Return the `name` of each of a level's units by id, and whether it is `annotated`."""
-    stored = _record(data, key)
-    nodes = stored["scores"]
-    check_choice("level", level, range(nodes["level"].max() + 1))
-    units = nodes[nodes["level"] == level].astype({"id": str, "name": str}).groupby("id", sort=False)[["name"]].first()
-    return units.assign(annotated=units.index.isin(annotated_ids(nodes, stored["flows"], level)))
-
-
-def read_scores(
-    data: Data, terms: str | Sequence[str] | None, level: int, key: str, part: Part = None
-) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return a copy of the (cells x terms) scores, and those terms' rows of `read_units`."""
-    units = read_units(data, level, key)
-    check_choice("part", part, [None, "own", "neighbors"])
-    if part and level != 1:
-        raise ValueError(f"part={part!r} is kept for level=1 only, and not for level={level}.")
-    if part and f"{key}_{part}" not in data.obsm:
-        raise KeyError(f"part={part!r} needs obsm['{key}_{part}']. Run sb.tl.attribute with neighbors=True.")
-    frame = lookup(data, "obsm", f"{key}_{part or f'level{level}'}", "key")[0]
-    frame = frame.to_memory() if hasattr(frame, "to_memory") else frame
-    columns = pd.Series(frame.columns.get_indexer(_slots.column_names(units.index)), units.index)
-    if terms is None:
-        columns = columns[columns >= 0]
-    else:
-        nodes, wanted = _record(data, key)["scores"], [terms] if isinstance(terms, str) else terms
-        columns = columns[list(dict.fromkeys(find_term(nodes, term, level) for term in wanted))]
-    if (columns < 0).any():
-        raise KeyError(
-            f"{units['name'][columns.idxmin()]!r} has no per-cell scores, which are kept for the strongest only. "
-            f"Run sb.tl.attribute with more {'n_units' if level else 'features'}=."
-        )
-    return frame.to_numpy().take(columns.to_numpy(), axis=1), units.loc[columns.index]
-
-
-def _record(data: Data, key: str) -> dict:
-    check_data(data)
-    slot = f"{key}_attribution"
-    return _slots.read_record(data, slot) if slot in data.uns else _slots.read_attribution(data, key)
 
 
 def _spellings(data: Data, slot: str) -> list[str]:

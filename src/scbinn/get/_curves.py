@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from scbinn._arguments import chosen
 from scbinn._labels import Label, class_index
-from scbinn._messages import check_choice, examples
+from scbinn._messages import examples
 
 if TYPE_CHECKING:
     from scbinn._evaluation import CrossValidation
@@ -103,13 +104,8 @@ def _mean_curves(
     curve: _Curve,
     columns: tuple[str, str, str],
 ) -> pd.DataFrame:
-    target, known = _target(cv, target), cv.scores["model"].unique().tolist()
-    names = known if models is None else [models] if isinstance(models, str) else list(dict.fromkeys(models))
-    if not names:
-        raise ValueError(f"models is empty. Leave it out, or choose among {examples(known, 30)}.")
-    (x, y, area), tables = columns, []
-    for name in names:
-        check_choice("models", name, known)
+    target, (x, y, area), tables = _target(cv, target), columns, []
+    for name in chosen("models", models, cv.scores["model"]):
         folds = _scorable_folds(cv.predictions[cv.predictions["model"] == name], target)
         xs, ys, areas = zip(*(curve(*fold) for fold in folds), strict=True)
         points = {"model": name, "target": target, x: xs[0], y: np.mean(ys, axis=0)}

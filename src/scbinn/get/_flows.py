@@ -3,12 +3,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from scbinn import _slots
+from scbinn._arguments import check_count, listed
 from scbinn._data import Data
-from scbinn._messages import check_count, examples
+from scbinn._messages import examples
 
-from ._attributions import read_branches, summed
 from ._gather import gather
 from ._names import find_term
+from ._stored import read_attribution, read_branches, summed
 from ._trace import through
 
 
@@ -54,11 +55,10 @@ def flows(
     >>> sb.get.flows(adata, pathway="Interferon Signaling").query("level == 1")["target_name"].tolist()
     ['Cytokine Signaling in Immune system']
     """
-    keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
-    if not keys:
+    if not (keys := listed(key)):
         raise ValueError("key is empty. Give the key_added of sb.tl.attribute.")
     tables = {each: _read(data, each, branch, pathway) for each in keys}
-    quantities = {_slots.read_attribution(data, each)["params"]["quantity"] for each in keys}
+    quantities = {read_attribution(data, each)["params"]["quantity"] for each in keys}
     if len(quantities) > 1 or len({nodes["level"].max() for nodes, _ in tables.values()}) > 1:
         raise ValueError(
             f"The attributions {examples(keys)} differ in depth or in what they explain. Take one at a time."

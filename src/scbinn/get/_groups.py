@@ -5,10 +5,11 @@ import pandas as pd
 from scipy import sparse
 
 from scbinn import _slots
+from scbinn._arguments import listed
 from scbinn._data import Data, group_codes, obs_column
 
-from ._cell_scores import read_params, read_scores, read_units
 from ._gather import UNANNOTATED, UNANNOTATED_NAME
+from ._stored import read_attribution, read_params, read_scores, read_units
 
 _COLUMNS = ["id", "name", "annotated", "score", "share_positive", "n_cells", "n_samples"]
 
@@ -57,8 +58,7 @@ def attributions_by(
     values, units = read_scores(data, terms, level, key)
     if gather and level and not units["annotated"].all():
         values, units = _gathered(values, units, (~read_units(data, level, key)["annotated"]).sum())
-    columns = [groupby] if isinstance(groupby, str) else list(groupby)
-    if not columns:
+    if not (columns := listed(groupby)):
         raise ValueError("groupby is empty. Name a column of .obs.")
     obs = pd.DataFrame({f"obs_{c}" if c in _COLUMNS else c: obs_column(data, c, "groupby").array for c in columns})
     cells = np.flatnonzero(obs.notna().all(axis=1))
@@ -69,7 +69,7 @@ def attributions_by(
 
     cases = cells
     if sample_key := read_params(data, key).get("sample_key"):
-        _slots.read_attribution(data, key)  # Refuses a subset, whose rows would not add up to the samples' outputs.
+        read_attribution(data, key)  # Refuses a subset, whose rows would not add up to the samples' outputs.
         cases = group_codes(data, [sample_key], "sample_key")[cells]
     _, first, part, part_size = np.unique(
         groups * data.n_obs + cases, return_index=True, return_inverse=True, return_counts=True

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scbinn import _slots
+from scbinn._arguments import check_choice
 from scbinn._data import Data, modalities
-from scbinn._messages import check_choice
+from scbinn._stored_masks import read_hierarchy, read_mapping
 
 
 def mapping(data: Data, key: str = "reactome") -> pd.DataFrame:
@@ -30,8 +30,8 @@ def mapping(data: Data, key: str = "reactome") -> pd.DataFrame:
     >>> sb.get.mapping(adata)["status"].value_counts().to_dict()
     {'symbol': 60}
     """
-    counts = _slots.read_hierarchy(data, key).pathway_counts()
-    return _slots.read_mapping(data, key).assign(n_pathways=counts)
+    counts = read_hierarchy(data, key).pathway_counts()
+    return read_mapping(data, key).assign(n_pathways=counts)
 
 
 def masks(data: Data, key: str = "reactome") -> list[sparse.csr_array]:
@@ -56,7 +56,7 @@ def masks(data: Data, key: str = "reactome") -> list[sparse.csr_array]:
     >>> first.shape == (second.shape[1], adata.n_vars)
     True
     """
-    return _slots.read_hierarchy(data, key).masks
+    return read_hierarchy(data, key).masks
 
 
 def net(data: Data, key: str = "reactome", *, level: int = 1) -> pd.DataFrame:
@@ -83,7 +83,7 @@ def net(data: Data, key: str = "reactome", *, level: int = 1) -> pd.DataFrame:
     >>> len(sb.get.net(adata).query("source == 'R-HSA-913531'"))
     25
     """
-    hierarchy = _slots.read_hierarchy(data, key)
+    hierarchy = read_hierarchy(data, key)
     check_choice("level", level, range(1, hierarchy.n_levels + 1))
     units, names = hierarchy.units(level), np.concatenate([each.var_names for each in modalities(data).values()])
     rows, columns = hierarchy.reaches()[level - 1].sorted_indices().nonzero()
@@ -107,4 +107,4 @@ def terms(data: Data, key: str = "reactome") -> pd.DataFrame:
     >>> sb.get.terms(adata).query("name == 'Immune System' and level == 3")["id"].item()
     'R-HSA-168256'
     """
-    return _slots.read_hierarchy(data, key).terms
+    return read_hierarchy(data, key).terms

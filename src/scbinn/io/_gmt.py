@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from scbinn._files import FilePath
 from scbinn._messages import examples, logger
 from scbinn._priors import Ontology, gene_table
 
-from ._text import FilePath, read_rows
+from ._rows import read_rows
 
 REACTOME_ID = re.compile(r"R-[A-Z]{3}-\d+")
 _WEIGHT = re.compile(r",-?\d+(\.\d+)?$")  # Enrichr writes "CD3E,1.0".

@@ -1,12 +1,11 @@
-import io
-
-import obonet
 import pandas as pd
 
-from scbinn._messages import check_choice
+from scbinn._arguments import check_choice
+from scbinn._files import FilePath
 from scbinn._priors import Ontology
 
-from ._text import FilePath, read_lines, read_rows
+from ._obo import is_negated, read_terms
+from ._rows import read_rows
 
 _NAMESPACES = {"bp": "biological_process", "mf": "molecular_function", "cc": "cellular_component"}
 _GAF_FIELDS = 15
@@ -40,29 +39,23 @@ def read_go(obo: FilePath, gaf: FilePath, *, namespace: str, electronic: bool = 
     ...     sb.io.read_go(obo, gaf, namespace="BP").gene_sets()
     {'GO:0006955': {'LCK'}}
     """
-    namespace = _NAMESPACES.get(namespace.lower(), namespace)
-    check_choice("namespace", namespace, _NAMESPACES.values())
-    lines = (line.strip() + "\n" for line in read_lines(obo))
-    graph = obonet.read_obo(io.StringIO("".join(lines)))
-    terms = {term: tags for term, tags in graph.nodes(data=True) if tags.get("namespace") == namespace}
-    if not terms:
-        raise ValueError(f"{obo} has no term in the namespace {namespace!r}. Is it an OBO file of the Gene Ontology?")
-    current = {old: term for term, tags in terms.items() for old in tags.get("alt_id", [])} | {t: t for t in terms}
-
-    relations = [
-        (child, current[parent])
-        for child, parent, relation in graph.edges(keys=True)
-        if relation in {"is_a", "part_of"} and child in terms and parent in current
-    ]
-    annotations = []
+    namespace = go_namespace(namespace)
+    terms, annotations = read_terms(obo, namespace), []
     for _, (_, accession, symbol, qualifier, term, _, evidence, *_) in read_rows(gaf, _GAF_FIELDS, comment="!"):
-        if term in current and "NOT" not in qualifier.upper().split("|") and (electronic or evidence != "IEA"):
-            annotations.append((current[term], symbol or accession))
+        if term in terms.current and not is_negated(qualifier) and (electronic or evidence != "IEA"):
+            annotations.append((terms.current[term], symbol or accession))
     if not annotations:
         raise ValueError(f"{gaf} annotates no {namespace} term of {obo}. Do the two files belong together?")
     return Ontology(
-        pd.DataFrame(relations, columns=["child", "parent"]),
+        terms.relations,
         pd.DataFrame(annotations, columns=["term", "gene"]),
-        names={term: tags.get("name", term) for term, tags in terms.items()},
-        release=f"Gene Ontology {graph.graph.get('data-version', '')}".strip(),
+        names=terms.names,
+        release=f"Gene Ontology {terms.version}".strip(),
     )
+
+
+def go_namespace(name: str) -> str:
+    """Spell out a namespace, or refuse what is none."""
+    namespace = _NAMESPACES.get(str(name).lower(), name)
+    check_choice("namespace", namespace, _NAMESPACES.values())
+    return namespace

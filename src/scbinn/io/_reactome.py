@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from scbinn._files import FilePath
 from scbinn._messages import examples, logger
 from scbinn._priors import Ontology
 
 from ._gmt import REACTOME_ID, read_gmt
-from ._text import FilePath, read_rows
+from ._rows import read_rows
 
 _ANNOTATION_FILES = ["ReactomePathways*.gmt*", "UniProt2Reactome*", "NCBI2Reactome*", "Ensembl2Reactome*"]
 _MAX_TOP_LEVEL = 100  # Reactome has about 30.

@@ -1,14 +1,11 @@
 """From a list of edges to a matrix per relation, and back."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from scbinn._messages import examples
 from scbinn._slots import column_names
 
 from ._graph import check_graph, relation_keys
@@ -71,15 +68,6 @@ def subgraph(graph: AnnData, keep: np.ndarray) -> AnnData:
         if not (kept.obsp[key] != 0).sum():
             del kept.obsp[key]
     return kept
-
-
-def chosen(argument: str, given: str | Iterable[str] | None, choices: Iterable[str]) -> list[str]:
-    """Return one name or several as a list, or all the choices for None. Refuse a name that is not among them."""
-    known = sorted(set(choices))
-    names = known if given is None else [given] if isinstance(given, str) else list(given)
-    if unknown := [name for name in names if name not in known]:
-        raise ValueError(f"{argument} has {examples(unknown)}, but there is only {examples(known, 20)}.")
-    return names
 
 
 def reachable(sources: np.ndarray, targets: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -1,18 +1,18 @@
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import platformdirs
 from anndata import AnnData
 from tqdm.auto import tqdm
 
-from scbinn._messages import check_count, logger
+from scbinn._arguments import check_count
+from scbinn._files import FilePath, cache_folder
+from scbinn._messages import logger
 from scbinn._slots import check_key
-from scbinn.io._text import FilePath
 
 from ._graph import check_graph, node_names, node_vectors
 from ._vector_cache import VectorCache
@@ -43,7 +43,7 @@ def embed_names(
         The width after a Johnson-Lindenstrauss projection, which is the same for every graph. With None, or a model
         that is no wider, vectors keep the model's width.
     cache
-        A folder that keeps the vectors for later calls. True is the user's cache folder, and False is none.
+        A folder that keeps the vectors for later calls, or False. True is `SCBINN_CACHE`, or else the user's cache.
     device
         Such as "cpu" or "cuda". By default a GPU if there is one.
     progress_bar
@@ -73,13 +73,13 @@ def embed_names(
         logger.info(f"{n_ids:,} of {graph.n_obs:,} nodes have no name but their id, which is embedded.")
     folder = Path(model).expanduser()
     name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
-    place = platformdirs.user_cache_path("scbinn") if cache is True else Path(cache).expanduser() if cache else None
+    place = cache_folder(None if cache is True else cache) if cache else None
     vectors = _embed(_load(name, device), names, n_dims, place, progress_bar)
     graph.obsm[key_added] = vectors
     graph.uns[key_added] = {"model": name, "n_dims": vectors.shape[1]}
 
 
-def embed_like(graph: AnnData, use_rep: str, texts: Iterable[str]) -> np.ndarray:
+def embed_like(graph: AnnData, use_rep: str, texts: Sequence[str]) -> np.ndarray:
     """Embed further texts in the space of `obsm[use_rep]`, or refuse if `embed_names` did not make that."""
     stored, record = node_vectors(graph, use_rep), graph.uns.get(use_rep)
     again = f"Run sb.kg.embed_names(graph, key_added={use_rep!r}), or another key."
@@ -88,8 +88,7 @@ def embed_like(graph: AnnData, use_rep: str, texts: Iterable[str]) -> np.ndarray
     # A model can change under its name, and obsm can be overwritten. Embedding some nodes again shows either.
     known = np.flatnonzero(abs(stored).sum(axis=1))
     rows = known[:: len(known) // 8 + 1]
-    asked = [texts] if isinstance(texts, str) else list(texts)
-    both = pd.Series([*node_names(graph).iloc[rows], *asked], dtype=object).fillna("")
+    both = pd.Series([*node_names(graph).iloc[rows], *texts], dtype=object).fillna("")
     vectors = _embed(_load(str(record["model"]), None), both, int(record["n_dims"]), None)
     if vectors.shape[1] != stored.shape[1] or abs(vectors[: len(rows)] - stored[rows]).max(initial=0) > 0.01:
         raise ValueError(f"use_rep={use_rep!r} is no longer what {record['model']} makes of the names. {again}")

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scbinn._arguments import chosen, listed
 from scbinn._data import lookup
 from scbinn._messages import described, examples
 
@@ -31,17 +32,19 @@ def relation_keys(graph: AnnData) -> list[str]:
 
 
 def undirected(graph: AnnData, relations: str | Sequence[str] | None = None) -> dict[str, sparse.csr_array]:
-    """Return each relation that joins two nodes as a symmetric matrix without loops. A pair has its larger weight."""
+    """Return each relation that joins two nodes as a symmetric matrix without loops.
+
+    A pair has its larger weight. Only a relation's own weights compare, so their mean is made 1.
+    """
     check_graph(graph)
-    keys = relation_keys(graph) if relations is None else [relations] if isinstance(relations, str) else relations
     found = {}
-    for key in sorted(set(keys)):
+    for key in relation_keys(graph) if relations is None else sorted(listed(relations)):
         matrix = sparse.csr_array(lookup(graph, "obsp", key, "relations")[0], dtype=np.float32)
         if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
             raise ValueError(f"The relation {key!r} has negative or missing weights. Make each sign a relation.")
         upper = sparse.triu(matrix.maximum(matrix.T), k=1, format="csr")
         if (both := sparse.csr_array(upper + upper.T)).nnz:
-            found[key] = both
+            found[key] = both * (1 / both.data.mean())
     return found
 
 
@@ -70,3 +73,9 @@ def node_types(graph: AnnData) -> pd.Series:
     """Return `obs["type"]`, and "node" where a node has none."""
     types = graph.obs["type"].astype(object) if "type" in graph.obs else pd.Series(None, graph.obs_names, object)
     return types.where(types.notna(), "node").astype(str)
+
+
+def of_types(graph: AnnData, types: str | Sequence[str] | None, argument: str = "types") -> np.ndarray:
+    """Mark the nodes of some types or, for None, all."""
+    found = node_types(graph)
+    return found.isin(chosen(argument, types, sorted(found.unique()))).to_numpy()

@@ -6,10 +6,10 @@ from xml.parsers import expat
 import pandas as pd
 from anndata import AnnData
 
-from scbinn.io._text import FilePath
+from scbinn._files import FilePath, open_bytes
 
 from ._cells import ids, refuse
-from ._sheets import open_bytes, pick_columns
+from ._sheets import pick_columns
 from ._tables import join, node_frame
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}

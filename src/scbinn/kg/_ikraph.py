@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scbinn._arguments import chosen, listed
+from scbinn._files import FilePath, open_bytes
 from scbinn._messages import examples, logger
-from scbinn.io._text import FilePath
 
 from ._cells import refuse
-from ._edges import chosen, relation_matrices
-from ._sheets import open_bytes
+from ._edges import relation_matrices
 from ._tables import node_frame
 
 _CHUNK = 20_000
@@ -97,14 +97,14 @@ class _Nodes:
     """Finds nodes by a 64-bit hash of their id, because millions of ids as text would fill the memory."""
 
     def __init__(self, path: Path, types: str | Sequence[str] | None, strict: bool) -> None:
-        asked, seen, hashes, wanted = [types] if isinstance(types, str) else types, set(), [], []
+        asked, seen, hashes, wanted = listed(types), set(), [], []
         for chunk in _chunks(path, lambda item: {"id": str(item["biokdeid"]), "type": str(item["type"])}):
             seen.update(chunk["type"].unique())
             hashes.append(_hashes(chunk["id"]))
-            wanted.append(chunk["type"].isin(seen if asked is None else asked).to_numpy())
+            wanted.append(chunk["type"].isin(asked or seen).to_numpy())
         if not hashes:
             raise ValueError(f"There are no nodes in {path}.")
-        chosen("types", asked, seen)
+        chosen("types", types, sorted(seen))
         every = np.concatenate(hashes)
         self._hashes, first = np.unique(every, return_index=True)
         self._positions = np.where(np.concatenate(wanted)[first], first, -1).astype(np.int32)

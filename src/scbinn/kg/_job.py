@@ -52,8 +52,7 @@ class Job:
         layers, order = undirected(graph, params.get("relations")), np.argsort(graph.obs_names.to_numpy(dtype=object))
         if not layers:
             raise ValueError(f"No edge joins two nodes. The relations in obsp: {examples(graph.obsp)}.")
-        # Only a relation's own weights compare.
-        layers = {name: layer[order][:, order] * (1 / layer.data.mean()) for name, layer in layers.items()}
+        layers = {name: layer[order][:, order] for name, layer in layers.items()}
         text = None
         if "use_rep" in params:
             text = text_features(node_vectors(graph, params["use_rep"])[order])

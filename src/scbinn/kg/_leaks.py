@@ -6,12 +6,13 @@ from anndata import AnnData
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from scbinn._arguments import chosen, listed
 from scbinn._data import obs_column
 from scbinn._messages import logger
 from scbinn._slots import check_key
 
-from ._edges import chosen, numbered_edges, subgraph
-from ._graph import node_names, node_types
+from ._edges import numbered_edges, subgraph
+from ._graph import node_names, node_types, of_types
 from ._vocabularies import keyword_record, matches
 
 
@@ -69,7 +70,7 @@ def screen_leaks(
             for key, column in texts.items()
             if not pd.api.types.is_numeric_dtype(column) and key != labels_key and keyword_record(graph, key) is None
         ]
-    eligible = kinds.isin(chosen("types", types, kinds)).to_numpy()
+    eligible = of_types(graph, types)
 
     keep, causes = np.ones(graph.n_obs, dtype=bool), np.full((graph.n_obs, 2), "", dtype=object)
     for key in chosen("columns", columns, texts):
@@ -112,7 +113,7 @@ def _words(terms: str | Iterable[str] | pd.DataFrame) -> list[str]:
         terms = [*(word for keywords in terms["keywords"] for word in keywords), *labels]
     elif isinstance(terms, str) and terms.lower() in {"hitop", "rdoc"}:
         raise ValueError(f"terms={terms!r} would be a word to look for. Pass sb.kg.vocabulary({terms.lower()!r}).")
-    if not (words := list(dict.fromkeys([terms] if isinstance(terms, str) else terms))):
+    if not (words := listed(terms)):
         raise ValueError("terms is empty. Give words or phrases, or sb.kg.vocabulary('hitop').")
     return words
 

@@ -1,13 +1,12 @@
 """Any OBO ontology, with a table that annotates nodes to its terms."""
 
-import io
 from collections.abc import Mapping
 
-import obonet
 import pandas as pd
 
+from scbinn._files import FilePath
 from scbinn._messages import examples, logger
-from scbinn.io._text import FilePath, read_lines
+from scbinn.io._obo import is_negated, read_terms
 
 from ._cells import ids, text
 from ._sheets import Table, read_sheet
@@ -17,25 +16,15 @@ def read_obo(
     path: FilePath, table: Table | None, columns: Mapping[str, str] | None
 ) -> tuple[dict[str, str], pd.DataFrame, pd.DataFrame]:
     """Return the names by term, the (child, parent) pairs, and the (node, term) pairs."""
-    parsed = obonet.read_obo(io.StringIO("".join(line.strip() + "\n" for line in read_lines(path))))
-    terms = {term: tags for term, tags in parsed.nodes(data=True) if tags}
-    if not terms:
-        raise ValueError(f"{path} has no [Term]. Is it an OBO file?")
-    current = {old: term for term, tags in terms.items() for old in tags.get("alt_id", [])} | {t: t for t in terms}
-    pairs = [
-        (child, current[parent])
-        for child, parent, relation in parsed.edges(keys=True)
-        if relation in {"is_a", "part_of"} and parent in current
-    ]
-    names = {term: tags.get("name", term) for term, tags in terms.items()}
+    names, relations, current, _ = read_terms(path)
     annotations = pd.DataFrame(columns=["node", "term"]) if table is None else _annotations(table, columns, current)
-    return names, pd.DataFrame(pairs, columns=["child", "parent"]), annotations
+    return names, relations, annotations
 
 
 def _annotations(table: Table, columns: Mapping[str, str] | None, current: dict[str, str]) -> pd.DataFrame:
     sheet = read_sheet(table, "annotation", ["node", "term"], ["qualifier"], columns)
     if "qualifier" in sheet:
-        sheet = sheet[["NOT" not in each.upper().split("|") for each in text(sheet["qualifier"])]]
+        sheet = sheet[[not is_negated(each) for each in text(sheet["qualifier"])]]
     terms = ids(sheet["term"])
     found = pd.DataFrame({"node": ids(sheet["node"]).to_numpy(), "term": terms.map(current).to_numpy()})
     if (unknown := found["term"].isna().to_numpy()).any():

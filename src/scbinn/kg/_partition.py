@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scbinn import _messages
-from scbinn._messages import check_choice, examples
+from scbinn._arguments import check_choice, for_json, listed
+from scbinn._files import FilePath
+from scbinn._messages import examples
 from scbinn._slots import cells_mark, check_key
 
 from ._graph import check_graph
@@ -33,7 +34,7 @@ def partition(
     resolution: float | None = None,
     attributes: str | Sequence[str] | None = None,
     recipe: Recipe | Literal["nosology"] | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     logger: Any = None,
     progress_bar: bool = True,
     key_added: str = "module",
@@ -105,7 +106,7 @@ def partition(
     if checkpoint is not None:
         (checkpoint := Path(checkpoint).expanduser()).parent.mkdir(parents=True, exist_ok=True)
 
-    options["attributes"] = None if attributes is None else np.ravel(attributes).tolist() or None
+    options["attributes"] = for_json(listed(attributes)) or None
     options["recipe"] = _present(asdict(recipe)) if method == "scae" else None
     params = _present({"method": method, **options})
     job = Job.of(graph, params | {"relations": relations})

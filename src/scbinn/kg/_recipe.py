@@ -1,8 +1,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
-from scbinn._encoder import _for_json
-from scbinn._messages import check_choice, check_count, check_share
+from scbinn._arguments import check_choice, check_count, check_share, for_json
 
 _SHARES = ["edge_dropout", "relation_balance"]
 
@@ -91,7 +90,7 @@ class Recipe:
         check_choice("start", self.start, ["communities", "random"])
         check_choice("decoder", self.decoder, ["corrected", "bounded"])
         for field in fields(self):
-            name, value = field.name, _for_json(getattr(self, field.name))
+            name, value = field.name, for_json(getattr(self, field.name))
             object.__setattr__(self, name, value)
             if name in _SHARES:
                 check_share(name, value)

@@ -3,18 +3,14 @@
 import csv
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
-from zipfile import BadZipFile
+from typing import TypeAlias
 
-import fsspec
 import pandas as pd
 
+from scbinn._files import FilePath, read_lines
 from scbinn._messages import described, examples
-from scbinn.io._text import FilePath, read_lines
 
 Table: TypeAlias = FilePath | pd.DataFrame
 _SEPARATORS = "\t,;|"
@@ -62,16 +58,6 @@ def pick_columns(
     picks = {role: found.index(name) for role, name in wanted.items() if name in found}
     others = [place for place in range(len(names)) if place not in picks.values()]
     return sheet.iloc[:, [*picks.values(), *others]].set_axis([*picks, *(names[place] for place in others)], axis=1)
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Open a file, compressed or not."""
-    try:
-        with fsspec.open(path, "rb", compression="infer") as file:
-            yield file
-    except (EOFError, BadZipFile, BadGzipFile) as error:
-        raise ValueError(f"{path} is cut short or damaged ({error}). Download it again.") from None
 
 
 def _plain(name: object) -> str:

@@ -9,7 +9,8 @@ from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 from tqdm.auto import tqdm
 
-from scbinn._messages import check_count, quietly
+from scbinn._arguments import check_count
+from scbinn._messages import quietly
 from scbinn._slots import cells_mark
 
 from ._graph import check_graph

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scbinn._messages import check_choice, examples, logger
+from scbinn._arguments import check_choice
+from scbinn._messages import examples, logger
 from scbinn._slots import column_names
 
 from ._cells import attribute, ids, numbers, optional_text, refuse

@@ -9,13 +9,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn._data import obs_column
+from scbinn._files import FilePath
 from scbinn._messages import examples, logger
 from scbinn._priors import BUNDLED, Ontology, bundled_ontology, gene_table
-from scbinn.io._text import FilePath
 
 from ._cells import text
-from ._edges import chosen, reachable, relation_matrices
-from ._graph import check_graph, node_names, node_types
+from ._edges import reachable, relation_matrices
+from ._graph import check_graph, node_names, node_types, of_types
 from ._obo import read_obo
 from ._sheets import Table
 
@@ -72,8 +72,7 @@ def add_ontology(
     """
     check_graph(graph)
     names, tree, notes = _tables(ontology, annotations, annotation_columns)
-    kinds, terms = node_types(graph), pd.Index(list(names), dtype=object)
-    eligible = kinds.isin(chosen("types", types, kinds)).to_numpy()
+    eligible, terms = of_types(graph, types), pd.Index(list(names), dtype=object)
     keys = graph.obs_names.to_series() if match_key is None else obs_column(graph, match_key, "match_key")
     nodes = pd.DataFrame({"node": text(keys).to_numpy(), "source": range(graph.n_obs)})[eligible]
     matched = _genes(nodes).merge(_genes(notes)) if resolve_genes else nodes.merge(notes)

@@ -5,11 +5,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scbinn._arguments import check_choice, check_count
 from scbinn._data import obs_column
-from scbinn._messages import check_choice, check_count, examples, logger
+from scbinn._messages import examples, logger
 from scbinn._priors import BUNDLED, Ontology, bundled_ontology, match_features
 
-from ._graph import node_names, node_types, node_vectors, undirected
+from ._graph import node_names, node_types, node_vectors, of_types, undirected
 from ._grouping import membership, node_modules, partition_rep
 from ._merging import MAX_MODULES, merge, module_distances
 from ._naming import Words, hubs
@@ -71,7 +72,7 @@ def to_ontology(
     if not isinstance(extend, Ontology | None):
         check_choice("extend", extend, BUNDLED)
     base = bundled_ontology(extend) if isinstance(extend, str) else extend
-    is_gene = _is_gene(graph, gene_type)
+    is_gene = of_types(graph, gene_type if node_types(graph).nunique() > 1 else None, "gene_type")
     symbols = _symbols(graph, is_gene, gene_symbols)
     genes = symbols if base is None else _lacking(symbols, base)
 
@@ -88,9 +89,7 @@ def to_ontology(
     chosen, codes = sizes.index.to_numpy(), sizes.index.get_indexer(modules.codes)
     genes = genes[codes[genes.index] >= 0]
 
-    links = sparse.csr_array((graph.n_obs, graph.n_obs))
-    for matrix in undirected(graph).values():
-        links += matrix / matrix.data.mean()  # Relations have their own units of weight.
+    links = sum(undirected(graph).values(), sparse.csr_array((graph.n_obs, graph.n_obs)))
     use_rep = use_rep or (f"X_{key}" if f"X_{key}" in graph.obsm else partition_rep(graph, key))
     vectors = None if use_rep is None else node_vectors(graph, use_rep)
     members = membership(modules.codes, len(modules.categories))
@@ -125,15 +124,6 @@ def to_ontology(
         f"Terms per level: {', '.join(f'{count:,}' for count in counts)}."
     )
     return ontology
-
-
-def _is_gene(graph: AnnData, gene_type: str | Sequence[str]) -> np.ndarray:
-    types, wanted = node_types(graph), [gene_type] if isinstance(gene_type, str) else list(gene_type)
-    if types.nunique() == 1:
-        return np.ones(graph.n_obs, dtype=bool)
-    for each in wanted:
-        check_choice("gene_type", each, sorted(types.unique()))
-    return types.isin(wanted).to_numpy()
 
 
 def _symbols(graph: AnnData, is_gene: np.ndarray, column: str | None) -> pd.Series:

@@ -9,10 +9,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scbinn._messages import check_count, check_share, examples, logger
+from scbinn._arguments import check_count, check_share, chosen
+from scbinn._messages import examples, logger
 from scbinn._slots import check_key
 
-from ._edges import chosen, numbered_edges, reachable, subgraph
+from ._edges import numbered_edges, reachable, subgraph
 from ._embed import embed_like
 from ._graph import node_names, node_types, node_vectors, relation_keys
 from ._vocabularies import matches

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scbinn._messages import check_choice, examples, logger
+from scbinn._arguments import check_choice, listed
+from scbinn._messages import examples, logger
 from scbinn._slots import check_key
 
-from ._graph import check_graph, node_names, node_types
+from ._graph import check_graph, node_names, of_types
 
 _WORD = r"[^\W_]"
 
@@ -48,7 +49,7 @@ def matches(texts: pd.Series, keywords: str | Iterable[str]) -> np.ndarray:
     >>> matches(pd.Series(["Panic-attacks", "Hispanic", None]), ["panic attack*", "panic"]).tolist()
     [True, False, False]
     """
-    patterns = [_pattern(keyword) for keyword in ([keywords] if isinstance(keywords, str) else keywords)]
+    patterns = [_pattern(keyword) for keyword in listed(keywords)]
     if not patterns:
         return np.zeros(len(texts), dtype=bool)
     search = re.compile(rf"(?<!{_WORD})(?:{'|'.join(patterns)})").search
@@ -95,12 +96,8 @@ def keyword_labels(
     check_key(key)
     if (key in graph.obs or key in graph.uns) and keyword_record(graph, key) is None:
         raise ValueError(f"{key!r} already holds something else in .obs or .uns. Choose another key_added.")
-    kinds = node_types(graph)
-    wanted = list(kinds.unique() if types is None else [types] if isinstance(types, str) else types)
-    for kind in wanted:
-        check_choice("types", kind, kinds.unique())
 
-    names = node_names(graph).where(kinds.isin(wanted))
+    names = node_names(graph).where(of_types(graph, types))
     counts = np.zeros((graph.n_obs, len(table)), dtype=np.int32)
     for column, keywords in enumerate(table["keywords"]):
         hit = matches(names, keywords)

@@ -1,4 +1,3 @@
-import os
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from mudata import MuData
 from scvi.model.base import BaseModelClass
 
 from scbinn._data import Data, check_data, qualified
+from scbinn._files import FilePath
 from scbinn._labels import ClassWeight, Label
 from scbinn._messages import described
 from scbinn._scaling import Normalize
@@ -329,7 +329,7 @@ class BINN(BaseModelClass):
             inputs = self._inputs(data, fill_missing=fill_missing, check_scale=check_scale, batch_size=batch_size)
             return latent_table(self.module, inputs, level, columns)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Save a trained model as JSON and plain arrays, without the data.
 
         Parameters
@@ -342,7 +342,7 @@ class BINN(BaseModelClass):
         write_folder(Path(folder).expanduser(), "model", *self._state.to_plain(self._fitted()), overwrite=overwrite)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], data: Data | None = None) -> Self:
+    def load(cls, folder: FilePath, data: Data | None = None) -> Self:
         """Load a saved model onto the CPU. Nothing is unpickled.
 
         Parameters

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from scbinn import _slots
 from scbinn._data import Data
 from scbinn._encoder import Encoder
 from scbinn._messages import described
+from scbinn._stored_masks import mask_keys, read_hierarchy
 from scbinn._training import Branch
 
 from ._cases import Cases
@@ -21,7 +21,7 @@ Encoders = Encoder | Mapping[str, Encoder] | None
 def read_branches(data: Data, setup: Setup, encoders: Encoders) -> tuple[dict[str, Features], dict[str, Branch]]:
     """Return the features that any branch uses, by modality, and the branches over all of those."""
     named = named_encoders(data, setup, encoders)
-    hierarchies = {encoder.mask_key: _slots.read_hierarchy(data, encoder.mask_key) for encoder in named.values()}
+    hierarchies = {encoder.mask_key: read_hierarchy(data, encoder.mask_key) for encoder in named.values()}
     features, positions = model_features(data, hierarchies)
     hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
     return features, {name: Branch(encoder, hierarchies[encoder.mask_key]) for name, encoder in named.items()}
@@ -36,7 +36,7 @@ def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, En
     """Spell out the user's encoders, or refuse those that do not fit the data."""
     if encoders is None:
         conv: Literal["gcn"] | None = None if setup.graph_key is None else "gcn"
-        encoders = {key: Encoder(key, conv=conv) for key in _slots.mask_keys(data) or ["reactome"]}
+        encoders = {key: Encoder(key, conv=conv) for key in mask_keys(data) or ["reactome"]}
     elif isinstance(encoders, Encoder):
         encoders = {encoders.mask_key: encoders}
     if not isinstance(encoders, Mapping) or not encoders:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from anndata import AnnData
 
-from scbinn import _slots
 from scbinn._data import Data, feature_names, modalities
 from scbinn._messages import examples, logger, of
 from scbinn._priors import Hierarchy, gene_table, guess_organism, unversioned
+from scbinn._stored_masks import gene_labels, mask_keys, mask_params, read_mapping
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,11 @@ def model_features(data: Data, hierarchies: Mapping[str, Hierarchy]) -> tuple[di
     features, places = {}, []
     for modality, adata in sorted(modalities(data).items()):
         if here := np.flatnonzero(wired[starts[modality] : starts[modality] + adata.n_vars]).tolist():
-            key = next(key for key in hierarchies if key in _slots.mask_keys(adata))
-            params, labels = _slots.mask_params(adata, key), _slots.gene_labels(_slots.read_mapping(adata, key))
+            key = next(key for key in hierarchies if key in mask_keys(adata))
+            params, labels = (
+                mask_params(adata, key),
+                gene_labels(read_mapping(adata, key)),
+            )
             column = params.get("gene_symbols")
             names = _identities(adata, column)
             here = [at for _, _, at in sorted((labels[at], names[at], at) for at in here)]

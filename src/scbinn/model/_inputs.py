@@ -6,9 +6,10 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from scbinn._arguments import check_count
 from scbinn._data import Data, check_data, modalities, modality_rows
 from scbinn._graphs import read_graph
-from scbinn._messages import check_count, examples, logger, of
+from scbinn._messages import examples, logger, of
 from scbinn._scale_check import Survey
 from scbinn._scaling import Scaler
 from scbinn._training import Batches, Cohort, Fitted, Footprint, Problem, Scope, plan_regions

@@ -6,8 +6,8 @@ import pandas as pd
 import torch
 
 from scbinn import _slots
+from scbinn._arguments import check_choice
 from scbinn._data import qualified
-from scbinn._messages import check_choice
 from scbinn._training import Design, Network, available_bytes, too_large
 
 from ._inputs import Inputs

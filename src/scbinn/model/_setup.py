@@ -11,10 +11,11 @@ from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 from scvi.data.fields import BaseAnnDataField
 
 from scbinn import _slots
+from scbinn._arguments import check_choice
 from scbinn._data import Data, by_modality, check_data, check_writable, detach, modalities
 from scbinn._graphs import check_sections, find_graph
-from scbinn._messages import check_choice
 from scbinn._scaling import Normalize
+from scbinn._stored_masks import mask_keys, masked
 from scbinn._values import Values
 
 from ._cases import Cases
@@ -56,7 +57,7 @@ class Setup:
         self.check_leaks(data)
         if unit := self.group_key or self.sample_key:
             warn_of_split_people(data, unit)
-        wired = {name for key in _slots.mask_keys(data) for name in _slots.masked(data, key)}
+        wired = {name for key in mask_keys(data) for name in masked(data, key)}
         for name, adata in modalities(data).items():
             try:
                 for _ in Values(adata, layers[name]) if name in wired or not name else []:

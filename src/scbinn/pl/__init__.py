@@ -1,4 +1,7 @@
-"""Plots. Each takes an optional `ax` and returns the Axes, except `sankey_interactive`."""
+"""Plots. Each takes an optional `ax` and returns the Axes, except `sankey_interactive`.
+
+Without an `ax`, a plot gets a figure of its own, whose `savefig` keeps text editable in PDF and SVG.
+"""
 
 from ._attribution import attribution
 from ._branches import branches

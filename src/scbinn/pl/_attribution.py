@@ -1,14 +1,14 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from scbinn import _slots, get
+from scbinn._arguments import check_count
 from scbinn._data import Data
-from scbinn._messages import check_count
-from scbinn.get._attributions import read_branches
 from scbinn.get._gather import UNANNOTATED, UNANNOTATED_NAME
+from scbinn.get._stored import read_attribution, read_branches
 
+from ._figure import new_axes, open_frame
 from ._labels import name_rows, space_ticks
 from ._style import AGAINST, NEUTRAL, TOWARDS, arrow, contribution, signed, wrapped
 
@@ -55,9 +55,9 @@ def attribution(
     if len(rest):
         row = {"name": UNANNOTATED_NAME, "score": rest["score"].sum(), "n_features": _n_unannotated(data, key, branch)}
         table = pd.concat([table[list(row)], pd.DataFrame(row, [UNANNOTATED])])
-    params = _slots.read_attribution(data, key)["params"]
+    params = read_attribution(data, key)["params"]
     if ax is None:
-        _, ax = plt.subplots(figsize=(8 if level else 5.5, 1.2 + 0.33 * len(table)), layout="constrained")
+        ax = new_axes(8 if level else 5.5, 1.2 + 0.33 * len(table))
     colors = np.where(table.index == UNANNOTATED, NEUTRAL, np.where(table["score"] > 0, TOWARDS, AGAINST))
     ax.barh(range(len(table)), table["score"], color=colors)
     if len(rest):
@@ -72,8 +72,7 @@ def attribution(
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel(contribution(params, "\n", branch))
     ax.set_title(wrapped(params["target"], 30, 2))
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(visible=False)
+    open_frame(ax)
     return ax
 
 

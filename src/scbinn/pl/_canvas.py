@@ -1,27 +1,14 @@
 """Axes measured in points, for plots that are mostly text."""
 
-from typing import Any
-
-import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.backends.backend_pdf import PdfPages
-from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from ._figure import POINTS_PER_INCH, placed_axes, size_in_points
+
 _MARGIN = 4.0
-
-
-class PaperFigure(Figure):
-    """Saves text as text. By default matplotlib writes outlines into SVG, and Type 3 fonts into PDF."""
-
-    def savefig(self, fname: Any, **options: Any) -> None:
-        """Save with TrueType fonts, and leave the user's settings as they are."""
-        # PdfPages embeds its fonts when it closes, under the user's settings, and its pages must match them.
-        with plt.rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "svg.fonttype": "none"}):
-            super().savefig(fname, **options)
 
 
 class TextShrinker(Artist):
@@ -45,11 +32,11 @@ def canvas(ax: Axes | None, width: float, height: float) -> tuple[Axes, float]:
     """Return blank Axes that hold so many points from the top left, and the factor for fonts that makes them fit."""
     width, height = width + 2 * _MARGIN, height + 2 * _MARGIN
     if ax is None:
-        ax = plt.figure(figsize=(width / 72, height / 72)).add_axes((0, 0, 1, 1))
+        ax = placed_axes(width / POINTS_PER_INCH, height / POINTS_PER_INCH, (0, 0, 1, 1))
     ax.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - _MARGIN, -_MARGIN), aspect="equal")
     ax.set_axis_off()
     ax.apply_aspect()
-    return ax, ax.bbox.width * 72 / ax.figure.dpi / width
+    return ax, size_in_points(ax)[0] / width
 
 
 def text_width(text: str, size: float) -> float:

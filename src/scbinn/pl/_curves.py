@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -9,6 +8,7 @@ from scbinn import get
 from scbinn._labels import Label
 
 from ._canvas import text_width
+from ._figure import POINTS_PER_INCH, open_frame, placed_axes
 from ._labels import distinct
 from ._style import METRIC_NAMES, NEUTRAL, mean_and_sd, wrapped
 
@@ -110,15 +110,14 @@ def _curves(
     ax.legend(title=title, fontsize=_FONT_SIZE, title_fontsize=_FONT_SIZE, alignment="left", frameon=False, **place)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.set_title(wrapped(str(models["target"].iloc[0]), 30, 2))
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(visible=False)
+    open_frame(ax)
     return ax
 
 
 def _square_beside(legend: str) -> Axes:
     """Make square Axes with room for a legend. A layout engine would clip one that is taller than they are."""
     side, left, top = 2.8, 0.65, 0.55  # inches
-    width = left + side + 0.6 + text_width(legend, _FONT_SIZE) / 72
+    width = left + side + 0.6 + text_width(legend, _FONT_SIZE) / POINTS_PER_INCH
     height = top + max(side + 0.55, 0.18 * len(legend.splitlines()) + 0.1)
     box = left / width, 1 - (top + side) / height, side / width, side / height
-    return plt.figure(figsize=(width, height)).add_axes(box)
+    return placed_axes(width, height, box)

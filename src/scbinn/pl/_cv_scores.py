@@ -1,14 +1,14 @@
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from scbinn._messages import check_choice
+from scbinn._arguments import check_choice
 
 from ._canvas import text_width
+from ._figure import new_axes, open_frame, size_in_points
 from ._labels import distinct
 from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, TOWARDS
 
@@ -53,8 +53,8 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
     means = by_model[metric].mean().sort_values(ascending=metric in LOWER_IS_BETTER, kind="stable")
     if ax is None:
         width = 4.2 + max(text_width(label, 9) for label in distinct(means.index, 36, 2)) / 80
-        _, ax = plt.subplots(figsize=(width, 1.1 + 0.38 * len(means)), layout="constrained")
-    row_height = ax.bbox.height * 72 / ax.figure.dpi / len(means)
+        ax = new_axes(width, 1.1 + 0.38 * len(means))
+    row_height = size_in_points(ax)[1] / len(means)
     labels = distinct(means.index, 36, 2 if row_height > 20 else 1)
     ax.set_yticks(range(len(means)), labels, fontsize=min(9, row_height * 0.9), linespacing=1)
 
@@ -79,8 +79,7 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
     ax.set(xlabel=METRIC_NAMES[metric], ylim=(len(means) - 0.45, -0.55))
     ax.locator_params(axis="x", nbins=5)
     ax.tick_params(axis="y", length=0)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(visible=False)
+    open_frame(ax)
     return ax
 
 

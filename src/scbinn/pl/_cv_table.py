@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scbinn._messages import check_choice, examples
+from scbinn._arguments import chosen
 
 from ._canvas import canvas, text_width
 from ._labels import distinct
@@ -41,11 +41,7 @@ def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = Non
     >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
     >>> ax = sb.pl.cv_table(cv, metrics=["auroc", "f1"])
     """
-    metrics = cv.metrics[:3] if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
-    if not metrics:
-        raise ValueError(f"metrics is empty. Leave it out, or choose among {examples(cv.metrics, 30)}.")
-    for metric in metrics:
-        check_choice("metrics", metric, cv.metrics)
+    metrics = cv.metrics[:3] if metrics is None else chosen("metrics", metrics, cv.metrics)
     summary = cv.summary().sort_values(metrics[0], ascending=metrics[0] in LOWER_IS_BETTER, kind="stable")
     cells, bold = _cells(summary, metrics)
     notes = ["Mean ± SD over folds."]

@@ -1,17 +1,17 @@
 from collections.abc import Sequence
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from scbinn import _slots, get
+from scbinn._arguments import check_count
 from scbinn._data import Data
-from scbinn._messages import check_count
-from scbinn.get._cell_scores import read_params
 from scbinn.get._gather import UNANNOTATED
+from scbinn.get._stored import read_params
 
+from ._figure import new_axes, size_in_points
 from ._labels import distinct, name_rows
 from ._style import DIVERGING, NEUTRAL, literal, wrapped
 
@@ -66,9 +66,8 @@ def dotplot(
     scores, shares = scores[:, shown], shares[:, shown]
 
     if ax is None:
-        size = (6 + 0.33 * max(3, len(groups)), 2 + 0.33 * max(8, len(shown)))
-        _, ax = plt.subplots(figsize=size, layout="constrained")
-    width, height = (pixels * 72 / ax.figure.dpi for pixels in ax.bbox.size)
+        ax = new_axes(6 + 0.33 * max(3, len(groups)), 2 + 0.33 * max(8, len(shown)))
+    width, height = size_in_points(ax)
     # Names and keys will take about half of the width.
     pitch = min(18, height / len(shown), width / 2 / len(groups))
 

@@ -1,9 +1,9 @@
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ._figure import new_axes, open_frame
 from ._style import AGAINST, NEUTRAL, TOWARDS
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
     if getattr(model, "history", None) is None:
         raise ValueError(f"pl.history takes a trained model, and this {type(model).__name__} has no history.")
     if ax is None:
-        _, ax = plt.subplots(figsize=(5.5, 3.5), layout="constrained")
+        ax = new_axes(5.5, 3.5)
     for column, label, color in [("train_loss", "Training", AGAINST), ("validation_loss", "Validation", TOWARDS)]:
         if column in model.history:
             ax.plot(model.history[column], label=label, color=color, marker="." if len(model.history) < 20 else "")
@@ -45,6 +45,6 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="Epoch", ylabel=_LOSSES[model.task])
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.spines[["top", "right"]].set_visible(False)
+    open_frame(ax)
     ax.legend(frameon=False)
     return ax

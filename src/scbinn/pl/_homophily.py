@@ -7,6 +7,7 @@ from scbinn._data import Data
 from scbinn._homophily import homophily_scores, labelled_edges
 
 from ._canvas import text_width
+from ._figure import new_axes, no_frame, size_in_points
 from ._labels import distinct
 from ._style import number
 
@@ -35,8 +36,8 @@ def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = 
     longest = max(text_width(label, 9) for label in labels)
     if ax is None:
         side = max(2.6, 0.36 * n) + longest / 80
-        _, ax = plt.subplots(figsize=(side + 1.5, side + 0.9), layout="compressed")
-    cell = (min(ax.bbox.size) * 72 / ax.figure.dpi) / n
+        ax = new_axes(side + 1.5, side + 0.9, layout="compressed")
+    cell = min(size_in_points(ax)) / n
     image = ax.imshow(shares, cmap=plt.get_cmap("Blues").with_extremes(bad="#e5e5e5"), vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares.to_numpy()):
         color = "white" if share > 0.6 else "black"
@@ -48,7 +49,5 @@ def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = 
     figures = ", ".join(f"{name} {number(scores[name], 2)}" for name in ["edge", "chance", "adjusted"])
     ax.set_title(f"Homophily\n{figures}", fontsize=10)
     ax.figure.colorbar(image, ax=ax, label="Share of senders", fraction=0.046, pad=0.04).outline.set_visible(False)
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
-    ax.grid(visible=False)
+    no_frame(ax)
     return ax

@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import AutoLocator
 
 from ._canvas import text_width
+from ._figure import size_in_points
 from ._style import wrapped
 
 _MIN_WIDTH = 8
@@ -49,7 +50,7 @@ def fitted(names: Iterable[str], room: float, max_lines: int) -> list[str]:
 def name_rows(ax: Axes, names: Iterable[str], suffixes: Sequence[str] | None = None) -> None:
     """Name the rows 0, 1, ... from the top, in a size that fits."""
     names = list(names)
-    row_height = ax.bbox.height * 72 / ax.figure.dpi / len(names)
+    row_height = size_in_points(ax)[1] / len(names)
     labels = distinct(names, 50, 2 if row_height > 18 else 1)
     labels = [label + suffix for label, suffix in zip(labels, suffixes or [""] * len(names), strict=True)]
     ax.set_yticks(range(len(names)), labels, fontsize=max(1, min(9, row_height * 0.8)), linespacing=1)

@@ -1,11 +1,12 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from scbinn._messages import check_count, check_share, described, examples
+from scbinn._arguments import check_count, check_share
+from scbinn._messages import described, examples
 
+from ._figure import new_axes, open_frame
 from ._labels import name_rows, space_ticks
 from ._style import AGAINST, TOWARDS
 
@@ -45,7 +46,7 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
         raise ValueError("The table has no rows to draw.")
     table = table.head(n_top)
     if ax is None:
-        _, ax = plt.subplots(figsize=(8, 1.3 + 0.33 * len(table)), layout="constrained")
+        ax = new_axes(8, 1.3 + 0.33 * len(table))
     rows, significant = np.arange(len(table)), (table["padj"] < alpha).to_numpy()
     colors = np.where(significant, np.where(table["score"] > 0, TOWARDS, AGAINST), _NOT_SIGNIFICANT)
     ax.barh(rows, table["score"], color=colors)
@@ -60,6 +61,5 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
         meanings[AGAINST] = meanings[TOWARDS]
     handles = [Patch(color=color, label=label) for color, label in meanings.items() if color in colors]
     ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(visible=False)
+    open_frame(ax)
     return ax

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
@@ -10,7 +9,8 @@ from matplotlib.path import Path
 from scbinn import _slots
 from scbinn._data import Data
 
-from ._canvas import PaperFigure, TextShrinker
+from ._canvas import TextShrinker
+from ._figure import POINTS_PER_INCH, placed_axes, size_in_points
 from ._sankey_diagram import NAMED, Diagram, diagram
 from ._style import NEUTRAL
 
@@ -43,8 +43,7 @@ def sankey(
     key
         Several keys give a diagram each, one below the other, with the same nodes and on one scale.
     ax
-        Where to draw. Text shrinks to fit. By default in a new figure of a fitting size, whose `savefig` keeps text
-        editable in PDF and SVG.
+        Where to draw. Text shrinks to fit. By default in a new figure of a fitting size.
 
     Examples
     --------
@@ -55,11 +54,11 @@ def sankey(
     >>> sb.tl.attribute(adata, sb.tl.train(adata, max_epochs=30), target="case")
     >>> ax = sb.pl.sankey(adata, n_top=5)
     """
-    size = None if ax is None else (ax.bbox.width * 72 / ax.figure.dpi, ax.bbox.height * 72 / ax.figure.dpi)
+    size = None if ax is None else size_in_points(ax)
     plan = diagram(data, pathway=pathway, n_top=n_top, branch=branch, key=key, size=size)
     if ax is None:
-        inches = (plan.width / 72 / 0.98, plan.height / 72 / 0.98)
-        ax = plt.figure(figsize=inches, FigureClass=PaperFigure).add_axes((0.01, 0.01, 0.98, 0.98))
+        width, height = (points / POINTS_PER_INCH / 0.98 for points in (plan.width, plan.height))
+        ax = placed_axes(width, height, (0.01, 0.01, 0.98, 0.98))
     ax.set(xlim=(0, plan.width), ylim=(plan.height, 0))
     ax.set_axis_off()
     for ribbon in plan.ribbons.itertuples():

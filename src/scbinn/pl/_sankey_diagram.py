@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scbinn import _slots, get
+from scbinn import get
+from scbinn._arguments import listed
 from scbinn._data import Data
+from scbinn.get._stored import read_attribution
 
 from ._labels import fitted, length
 from ._sankey_layout import GATHERED, OUTCOME, node_scores, node_table, place
@@ -56,9 +58,9 @@ def diagram(
     size: tuple[float, float] | None = None,
 ) -> Diagram:
     """Lay out `get.flows` in `size`, by default one that fits, with a panel for each key."""
-    keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
+    keys = listed(key)
     flows = get.flows(data, pathway=pathway, n_top=n_top, branch=branch, key=keys)
-    params = {each: _slots.read_attribution(data, each)["params"] for each in keys}
+    params = {each: read_attribution(data, each)["params"] for each in keys}
     targets = {each: params[each]["target"] for each in keys}
     last = flows["level"].max() + 1
     flows.loc[flows["level"] == last - 1, "target"] = OUTCOME

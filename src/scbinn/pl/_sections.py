@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from scipy.spatial import KDTree
 
 from scbinn import _slots
-from scbinn._data import Data, complete_column, keys, obs_column
-from scbinn._graphs import SECTION_COLUMN
-from scbinn._messages import check_choice
+from scbinn._arguments import chosen, listed
+from scbinn._data import Data, complete_column
+from scbinn._graphs import section_columns
 
 _MAX_MIXED = 0.1
 _N_PROBES = 5000
@@ -31,12 +30,8 @@ def sections(
         return {"": located}
     column = complete_column(data, library_key, "library_key").iloc[located]
     found = {str(name): located[rows] for name, rows in column.groupby(column.array, observed=True).indices.items()}
-    if library_id is None:
-        return found
-    chosen = [str(name) for name in np.atleast_1d(library_id)]
-    for name in chosen or [""]:
-        check_choice("library_id", name, found)
-    return {name: found[name] for name in chosen}
+    wanted = None if library_id is None else list(map(str, listed(library_id)))
+    return {name: found[name] for name in chosen("library_id", wanted, found)}
 
 
 def _check_one_section(data: Data, xy: np.ndarray, located: np.ndarray) -> None:
@@ -46,16 +41,11 @@ def _check_one_section(data: Data, xy: np.ndarray, located: np.ndarray) -> None:
     probes = located[:: max(1, len(located) // _N_PROBES)]
     distances, nearest = KDTree(xy[located]).query(xy[probes], k=2)
     setup = data.uns.get(_slots.SETUP, {})
-    declared = [setup.get("group_key"), setup.get("sample_key")]
-    for column in keys(data, "obs"):
-        if column in declared or SECTION_COLUMN.fullmatch(column.rpartition(":")[2]):
-            codes, names = pd.factorize(obs_column(data, column, "column"))
-            mixed = (codes[located[nearest]] != codes[probes, None]).any(axis=1)
-            # In bulk-like tables, "sample" names each row.
-            if len(names) <= data.n_obs / 2 and mixed.mean() > _MAX_MIXED:
-                raise ValueError(
-                    f"Cells of different {column!r} lie on top of each other. Pass library_key={column!r} or, if they "
-                    "truly mingle in one section, a column that has one value."
-                )
+    for column, codes, _ in section_columns(data, [setup.get("group_key"), setup.get("sample_key")]):
+        if (codes[located[nearest]] != codes[probes, None]).any(axis=1).mean() > _MAX_MIXED:
+            raise ValueError(
+                f"Cells of different {column!r} lie on top of each other. Pass library_key={column!r} or, if they "
+                "truly mingle in one section, a column that has one value."
+            )
     if (distances[:, 1] == 0).mean() > _MAX_MIXED:
         raise ValueError("Many cells share coordinates, as when sections overlap. Name the sections with library_key=.")

@@ -1,7 +1,6 @@
 import math
 from collections.abc import Sequence
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,8 +10,9 @@ from scipy.spatial import KDTree
 
 from scbinn import _slots
 from scbinn._data import Data, lookup
-from scbinn.get._cell_scores import Part, read_params, read_scores
+from scbinn.get._stored import Part, read_params, read_scores
 
+from ._figure import new_axes
 from ._labels import distinct
 from ._sections import sections
 from ._style import DIVERGING, literal, wrapped
@@ -78,7 +78,7 @@ def spatial(
     extent = np.maximum(extent, extent.max() / 4 or 1.0)
     if ax is None:
         tile = extent / extent.max() * max(4.5 / n_columns, 2.2)
-        _, ax = plt.subplots(figsize=(1.5 + n_columns * tile[0], 1 + n_rows * tile[1]), layout="constrained")
+        ax = new_axes(1.5 + n_columns * tile[0], 1 + n_rows * tile[1])
     spacing = np.median([_spacing(xy[each], extent.max()) for each in cells.values()])
     placed, pitch = [], _PITCH * (extent + spacing)
     for index, (title, each) in enumerate(zip(distinct(cells, 22, 1), cells.values(), strict=True)):

@@ -4,8 +4,9 @@ from typing import Literal
 import pandas as pd
 
 from scbinn import _data, _slots
+from scbinn._arguments import check_choice, check_count, listed
 from scbinn._data import Data
-from scbinn._messages import check_choice, check_count, examples, logger
+from scbinn._messages import examples, logger
 from scbinn._priors import (
     BUNDLED,
     LAYERINGS,
@@ -16,6 +17,7 @@ from scbinn._priors import (
     build_hierarchy,
     bundled_ontology,
 )
+from scbinn._stored_masks import gene_labels, is_mask_record, write_masks
 
 from ._name_check import match_modalities
 
@@ -95,7 +97,7 @@ def pathway_masks(
     chosen = _chosen(data, modalities)
     for owner in [data, *(_data.part(data, name) for name in chosen)]:
         if (key in owner.varm and key not in owner.uns and f"{key}_status" not in owner.var) or (
-            key in owner.uns and not _slots.is_mask_record(owner.uns[key])
+            key in owner.uns and not is_mask_record(owner.uns[key])
         ):
             raise ValueError(f"{key!r} already holds something else in .uns or .varm. Choose another key_added.")
 
@@ -112,7 +114,7 @@ def pathway_masks(
     hierarchy = build_hierarchy(
         prior,
         Matching.joined([each.matching for each in matched.values()]),
-        _slots.gene_labels(mapping),
+        gene_labels(mapping),
         layering=layering,
         n_levels=n_levels,
         min_genes=min_genes,
@@ -121,7 +123,7 @@ def pathway_masks(
     limits = {"n_levels": n_levels, "min_genes": min_genes, "max_genes": max_genes}
     params = {"release": prior.release, "layering": layering, **limits}
     _data.detach(data)
-    _slots.write_masks(data, key, hierarchy, mapping, params, {name: each.params for name, each in matched.items()})
+    write_masks(data, key, hierarchy, mapping, params, {name: each.params for name, each in matched.items()})
     _report(key, hierarchy, mapping)
 
 
@@ -129,7 +131,7 @@ def _chosen(data: Data, modalities: str | Sequence[str] | None) -> list[str]:
     """List the modalities to wire. In the order of their names, they give the same units however they are stored."""
     if modalities is None:
         return sorted(name for name, adata in _data.modalities(data).items() if adata.n_vars)
-    wanted = dict.fromkeys([modalities] if isinstance(modalities, str) else modalities, True)
+    wanted = dict.fromkeys(listed(modalities), True)
     if not wanted:
         raise ValueError("modalities is empty. Name at least one, or leave it out.")
     return sorted(name for name, is_wanted in _data.by_modality(data, wanted, "modalities").items() if is_wanted)

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from anndata import AnnData
 
-from scbinn import _data, _slots
+from scbinn import _data
+from scbinn._arguments import check_choice
 from scbinn._data import Data
-from scbinn._messages import check_choice, examples, of
+from scbinn._messages import examples, of
 from scbinn._priors import Matching, Ontology, match_features
+from scbinn._stored_masks import mask_keys
 
 _MAX_ROW_NUMBER = 100_000
 
@@ -79,7 +81,7 @@ def _check_names(
         return
     row_numbers = numeric and _are_row_numbers(sorted(map(int, names)), matching)
 
-    ours = tuple(f"{key}_" for key in _slots.mask_keys(adata))
+    ours = tuple(f"{key}_" for key in mask_keys(adata))
     columns = [
         name
         for name, dtype in adata.var.dtypes.items()

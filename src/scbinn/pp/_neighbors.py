@@ -4,9 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from scbinn import _slots
+from scbinn._arguments import check_count, listed
 from scbinn._data import Data, check_writable, detach
 from scbinn._knn import N_COMPONENTS, KnnRecipe
-from scbinn._messages import check_count, logger
+from scbinn._messages import logger
 
 
 def neighbors(
@@ -51,7 +52,7 @@ def neighbors(
     [1, 0, 1]
     """
     _check_arguments(data, n_neighbors, key_added, record=key_added)
-    keys = [group_key] if isinstance(group_key, str) else list(group_key or [])
+    keys = listed(group_key)
     use_rep = use_rep or ("X_pca" if "X_pca" in data.obsm else None)
     recipe = KnnRecipe.of(data, n_neighbors, metric, use_rep, keys)
     if use_rep is None:

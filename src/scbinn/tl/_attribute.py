@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from scbinn import _slots
+from scbinn._arguments import check_choice, check_count
 from scbinn._attribution import PASSES_HELD, PathIntegral
 from scbinn._data import Data, check_writable, detach
 from scbinn._encoder import cells_in_words, plain_cells
 from scbinn._labels import Label
-from scbinn._messages import check_choice, check_count, logger
+from scbinn._messages import logger
 from scbinn.model._binn import BINN, check_model
 from scbinn.nn._kernels import kernel_threads
 

@@ -8,9 +8,10 @@ import pandas as pd
 import torch
 
 from scbinn import _slots
+from scbinn._arguments import check_count, listed
 from scbinn._attribution import Attribution, PathIntegral, split_by_sender
 from scbinn._data import Data
-from scbinn._messages import check_count, examples
+from scbinn._messages import examples
 from scbinn._training import available_bytes, too_large
 from scbinn.model import BINN
 from scbinn.model._inputs import Inputs
@@ -36,7 +37,7 @@ def check_size(features: int | Sequence[str], n_units: int, nodes: list[pd.DataF
 
 
 def _named(names: Sequence[str], genes: pd.DataFrame) -> np.ndarray:
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    names = listed(names)
     bare = genes["name"].str.replace(r" \([^()]*\)$", "", regex=True)  # without the modality
     if unknown := sorted(set(names).difference(genes["id"], genes["name"], bare), key=str):
         raise ValueError(f"features names {examples(unknown)}, which the model lacks. It has {examples(genes['id'])}.")

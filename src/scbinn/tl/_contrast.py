@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scbinn._arguments import listed
 from scbinn._data import has_column
 from scbinn._encoder import cells_in_words
 from scbinn._labels import Label, class_index, encode, numbers
@@ -28,7 +29,7 @@ def reference_classes(classes: list[Label], target: int, reference: Label | Sequ
     codes = np.arange(len(classes))
     if reference is None:
         return codes != target
-    if not (named := np.ravel(np.array(reference, dtype=object)).tolist()):
+    if not (named := listed(reference)):
         raise ValueError("reference is empty. Name at least one class, or leave it out.")
     return np.isin(codes, [class_index(label, classes, "reference") for label in named])
 
@@ -62,16 +63,10 @@ def explained_cases(
 def wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, method: str) -> dict[str, Any]:
     """Say what is explained, and against what."""
     setup, output, label = model._state.setup, model._state.columns[0], classes[index]
-    target = (
-        f"{label} {output}"
-        if not model.classes
-        else label
-        if isinstance(label, str)
-        else f"{setup.labels_key} = {label}"
-    )
+    named = label if isinstance(label, str) else f"{setup.labels_key} = {label}"
     start = "training cells" if method == "shap" else "the mean training cell"
     return {
-        "target": target,
+        "target": named if model.classes else f"{label} {output}",
         "quantity": "log-odds" if model.classes else "log hazard" if model.task == "survival" else output,
         "method": method,
         "reference": f"{start} of {examples(np.array(classes, dtype=object)[others], len(classes))}",

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from scbinn._evaluation import CrossValidation
 from scbinn._evaluation._baselines import baselines_for
 from scbinn._evaluation._folds import n_units
 from scbinn._evaluation._study import Study
+from scbinn._files import FilePath
 from scbinn._homophily import edges_between, homophily_scores
 from scbinn._labels import Label, class_index
 from scbinn._messages import examples, logger, quietly
@@ -44,7 +44,7 @@ def cross_validate(
     target: Label | None = None,
     cell_type_key: str | None = None,
     n_jobs: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     progress_bar: bool = True,
     rng: int | np.random.Generator | None = 0,
     **train_args: Any,

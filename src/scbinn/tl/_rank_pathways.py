@@ -1,6 +1,4 @@
-import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import joblib
@@ -8,11 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from scbinn._arguments import check_choice, check_count
 from scbinn._data import Data
 from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._permutations import error_control, relabellings
+from scbinn._files import FilePath
 from scbinn._labels import Label
-from scbinn._messages import check_choice, check_count, logger
+from scbinn._messages import logger
 from scbinn._training import Problem
 from scbinn.model._branches import Encoders
 from scbinn.model._inputs import read_problem
@@ -40,7 +40,7 @@ def rank_pathways(
     n_permutations: int = 40,
     independent_rows: bool = False,
     n_jobs: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     progress_bar: bool = True,
     rng: int | np.random.Generator | None = 0,
     **train_args: Any,
@@ -93,12 +93,11 @@ def rank_pathways(
     check_portable(problem, n_jobs)
     index, (terms, members) = target_index(outcome.classes, target), _terms(nodes, problem, level)
 
-    relabel = partial(relabellings, outcome, problem.cohort.case_order, target=index, pooled=state.design.pooled)
-    permuted = relabel(n_permutations, rng=generator)
-    if len(permuted) < _MIN_TO_TEST:
-        # Counted with a generator of its own, which leaves the fits' seed alone.
-        _warn_of_no_power(len(relabel(_MIN_TO_TEST, rng=np.random.default_rng(0))), unit)
-    outcomes, seed = [outcome] * n_seeds + permuted, int(generator.integers(2**31))
+    n_drawn = max(n_permutations, _MIN_TO_TEST)
+    permuted = relabellings(outcome, problem.cohort.case_order, n_drawn, index, generator, pooled=state.design.pooled)
+    if min(n_permutations, len(permuted)) < _MIN_TO_TEST:
+        _warn_of_no_power(len(permuted), unit)
+    outcomes, seed = [outcome] * n_seeds + permuted[:n_permutations], int(generator.integers(2**31))
     ranking = Ranking(problem, outcomes, state.features, options, index, level, seed)
     shared = joblib.hash((problem.mark, repr(options), index, level, seed))
     marks = {job: f"{shared} {job} {joblib.hash(each)}" for job, each in enumerate(outcomes)}

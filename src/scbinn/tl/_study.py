@@ -1,6 +1,5 @@
 """From the user's data and models to a study, and from its fits to tables."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product
@@ -9,14 +8,16 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from scbinn._arguments import check_count
 from scbinn._data import Data
 from scbinn._evaluation._folds import assign_folds, n_units
 from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._metrics import fold_scores
 from scbinn._evaluation._study import Fit, Study
+from scbinn._files import FilePath
 from scbinn._graphs import knn_params
 from scbinn._knn import KnnRecipe
-from scbinn._messages import check_count, logger
+from scbinn._messages import logger
 from scbinn._training import Problem
 from scbinn.model._cases import Cases
 from scbinn.model._setup import Setup
@@ -91,7 +92,7 @@ def run_study(
     positive: int,
     *,
     n_jobs: int | None,
-    checkpoint: str | os.PathLike[str] | None,
+    checkpoint: FilePath | None,
     progress_bar: bool,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Fit every model on every fold, and return the scores and the predictions."""

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -8,11 +7,13 @@ import optuna
 import pandas as pd
 from tqdm.auto import tqdm
 
+from scbinn._arguments import check_choice, check_count
 from scbinn._data import Data
 from scbinn._encoder import Encoder
 from scbinn._evaluation._result import METRICS
 from scbinn._evaluation._study import Study
-from scbinn._messages import check_choice, check_count, logger, quietly
+from scbinn._files import FilePath
+from scbinn._messages import logger, quietly
 from scbinn.model import BINN
 from scbinn.model._branches import Encoders, named_encoders
 from scbinn.model._inputs import read_problem
@@ -35,7 +36,7 @@ def tune(
     metric: str | None = None,
     independent_rows: bool = False,
     n_jobs: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     progress_bar: bool = True,
     rng: int | np.random.Generator | None = 0,
     **train_args: Any,

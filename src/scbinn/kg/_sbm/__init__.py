@@ -1,6 +1,7 @@
 """A degree-corrected stochastic block model with a layer per relation, chosen by description length."""
 
-from ._length import description_length
+from ._counts import as_graph, count
+from ._length import length
 from ._search import block_model
 
-__all__ = ["block_model", "description_length"]
+__all__ = ["as_graph", "block_model", "count", "length"]

@@ -13,28 +13,16 @@ P = A (A + 1) / 2 pairs that have, and shares the edges among those. Pairs that 
 """
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
-from scipy import sparse
 
 from scbinn._jit import inlined, kernel
 
 from ._combinatorics import Logs, log_choose, log_partitions
-from ._counts import Counts, Graph, as_graph, count
-
-
-def description_length(layers: Sequence[sparse.csr_array], blocks: np.ndarray) -> float:
-    """Return the nats that describe the blocks and the layers, given the numbers of nodes and of each layer's edges."""
-    graph = as_graph(layers)
-    if np.shape(blocks) != (len(graph.degrees),):
-        raise ValueError(f"Expected a block for each of {len(graph.degrees)} nodes, not the shape {np.shape(blocks)}.")
-    return length(graph, count(graph, blocks))
+from ._counts import Counts, Graph
 
 
 @kernel
 def length(graph: Graph, counts: Counts) -> float:
-    """Return the description length of a counted partition."""
+    """Return the nats that describe the blocks and the layers, given the numbers of nodes and of each layer's edges."""
     logs, between = graph.logs, counts.between
     n_nodes, n_blocks = len(counts.blocks), len(counts.sizes)
     total = math.log(n_nodes) + log_choose(logs, n_nodes - 1, n_blocks - 1) + logs.factorial[n_nodes]

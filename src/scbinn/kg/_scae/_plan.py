@@ -50,7 +50,7 @@ class Plan(LightningModule):
         groups: list[dict[str, Any]] = [{"params": others}, {"params": gates, "lr": pace * recipe.lr}]
         self.optimizer = torch.optim.Adam(groups, recipe.lr)
         self.history: list[dict[str, float]] = []
-        self.after_epoch: Callable[[Plan], None] = lambda _: None
+        self.after_epoch: Callable[[], None] = lambda: None
         self._steps: list[dict[str, float]] = []
 
     @torch.no_grad()
@@ -59,6 +59,12 @@ class Plan(LightningModule):
         code = self.encoder.eval()(self.inputs, self.messages)
         self.encoder.train()
         return code
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What decides the course of training, however long it goes on."""
+        recipe = {name: value for name, value in vars(self.recipe).items() if name not in {"min_epochs", "max_epochs"}}
+        return recipe | {"resolution": self.resolution}
 
     @property
     def is_stable(self) -> bool:
@@ -150,7 +156,7 @@ class Plan(LightningModule):
         for logger in self.loggers:
             logger.log_metrics(self.history[-1], epoch)
         self.trainer.should_stop = self.is_stable
-        self.after_epoch(self)
+        self.after_epoch()
 
     def _messages(self, inputs: Inputs, kept: np.ndarray | slice) -> Messages:
         edges = tuple(part[kept] for part in inputs.edges)

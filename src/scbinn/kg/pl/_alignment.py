@@ -1,9 +1,10 @@
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from scbinn._messages import check_count, described
+from scbinn._arguments import check_count
+from scbinn._messages import described
 from scbinn.kg._align import Alignment
+from scbinn.pl._figure import new_axes, no_frame, size_in_points
 from scbinn.pl._labels import distinct, name_rows
 from scbinn.pl._style import number
 
@@ -49,11 +50,11 @@ def alignment(result: Alignment, *, n_modules: int = 30, n_labels: int = 25, ax:
     names = [f"{name} ({size:,})" for name, size in zip(distinct(map(str, modules), 24, 1), sizes, strict=True)]
     if ax is None:
         left, below = 0.07 * min(50, max(len(str(label)) for label in labels)), 0.07 * max(map(len, names))
-        size = (1.6 + left + 0.22 * np.clip(len(modules), 14, 80), 1.1 + below + 0.27 * np.clip(len(labels), 8, 60))
-        _, ax = plt.subplots(figsize=size, layout="constrained")
+        width = 1.6 + left + 0.22 * np.clip(len(modules), 14, 80)
+        ax = new_axes(width, 1.1 + below + 0.27 * np.clip(len(labels), 8, 60))
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     # Names and the colour bar can take half of the width.
-    font = max(1, min(9, 0.7 * ax.bbox.width * 72 / ax.figure.dpi / len(modules)))
+    font = max(1, min(9, 0.7 * size_in_points(ax)[0] / len(modules)))
     enriched = (pairs["padj"] < result.alpha).to_numpy()
     colors = np.where(pairs["precision"][enriched] > 0.6, "white", "black").tolist()
     ax.scatter(columns[enriched], rows[enriched], s=font, color=colors, linewidth=0)
@@ -66,9 +67,7 @@ def alignment(result: Alignment, *, n_modules: int = 30, n_labels: int = 25, ax:
     ax.set_title(f"{scores}\nDots: padj < {result.alpha:g}", fontsize=10)
     bar = ax.figure.colorbar(image, ax=ax, label="Share of labelled nodes", fraction=0.046, pad=0.03)
     bar.outline.set_visible(False)
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
-    ax.grid(visible=False)
+    no_frame(ax)
     return ax
 
 

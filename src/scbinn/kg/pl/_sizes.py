@@ -1,10 +1,10 @@
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from scbinn.kg._grouping import gini, node_groups
+from scbinn.pl._figure import new_axes, open_frame, size_in_points
 from scbinn.pl._labels import distinct
 from scbinn.pl._style import AGAINST, number
 
@@ -32,10 +32,10 @@ def sizes(graph: AnnData, *, key: str = "module", ax: Axes | None = None) -> Axe
     counts = node_groups(graph, key, "key").value_counts().sort_values(ascending=False, kind="stable")
     n = len(counts)
     if ax is None:
-        _, ax = plt.subplots(figsize=(6, 3.8), layout="constrained")
+        ax = new_axes(6, 3.8)
     if n <= _MAX_BARS:
         ax.bar(range(n), counts, color=AGAINST)
-        labels, pitch = distinct(map(str, counts.index), 24, 1), ax.bbox.width * 72 / ax.figure.dpi / n
+        labels, pitch = distinct(map(str, counts.index), 24, 1), size_in_points(ax)[0] / n
         font = max(1, min(9, 0.8 * pitch))
         upright = 0.75 * font * max(map(len, labels)) < pitch
         ax.set_xticks(range(n), labels, fontsize=font, rotation=0 if upright else 90)
@@ -50,5 +50,5 @@ def sizes(graph: AnnData, *, key: str = "module", ax: Axes | None = None) -> Axe
     ax.set_ylabel("Nodes")
     summary = f"{counts.sum():,} nodes in {n:,} module{'s' * (n > 1)}, Gini {number(gini(counts.to_numpy()), 2)}"
     ax.set_title(summary, fontsize=10)
-    ax.spines[["top", "right"]].set_visible(False)
+    open_frame(ax)
     return ax

@@ -1,13 +1,14 @@
 from collections.abc import Mapping, Sequence
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from scbinn._arguments import listed
 from scbinn._messages import examples
 from scbinn.kg._graph import check_graph
+from scbinn.pl._figure import new_axes, open_frame
 from scbinn.pl._style import literal
 
 _VIEWS = {
@@ -56,7 +57,7 @@ def training(
         ylabel, pattern = _VIEWS[show]
         columns = history.columns[history.columns.str.fullmatch(pattern)].tolist()
     else:
-        columns = [show] if isinstance(show, str) else list(show)
+        columns = listed(show)
         ylabel = _title(columns[0]) if len(columns) == 1 else "Value"
     if not columns or not set(columns) <= set(history.columns):
         raise ValueError(
@@ -65,7 +66,7 @@ def training(
         )
 
     if ax is None:
-        _, ax = plt.subplots(figsize=(6.5, 3.5), layout="constrained")
+        ax = new_axes(6.5, 3.5)
     for position, column in enumerate(columns):
         values = history[column].dropna()  # Some are measured only every few epochs.
         style = {"color": "black", "zorder": 3} if column == "loss" else {"linestyle": "-" if position < 10 else "--"}
@@ -74,7 +75,7 @@ def training(
         ax.set_ylim(bottom=0)
     ax.set(xlabel="Epoch", ylabel=ylabel)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.spines[["top", "right"]].set_visible(False)
+    open_frame(ax)
     if len(columns) > 1:
         ax.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

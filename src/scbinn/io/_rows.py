@@ -1,23 +1,7 @@
 import csv
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from zipfile import BadZipFile
 
-import fsspec
-
-FilePath = str | os.PathLike[str]
-
-
-def read_lines(path: FilePath) -> Iterator[str]:
-    """Yield the lines of a UTF-8 file, compressed or not."""
-    try:
-        with fsspec.open(Path(path), "rt", compression="infer", encoding="utf-8-sig") as file:
-            yield from file
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8, or name it .gz or .zip if it is.") from None
-    except (EOFError, BadZipFile) as error:
-        raise ValueError(f"{path} is cut short or damaged ({error}). Download it again.") from None
+from scbinn._files import FilePath, read_lines
 
 
 def read_rows(path: FilePath, n_fields: int, *, comment: str) -> Iterator[tuple[int, list[str]]]:

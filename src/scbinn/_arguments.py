@@ -1,0 +1,57 @@
+"""Checking arguments, and bringing them to one form."""
+
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from scbinn._messages import examples
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse an argument that is not one of its choices."""
+    if value not in list(choices):
+        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse an argument that is not a whole number from `minimum` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name}={value!r} must be a whole number, {minimum} or more.")
+
+
+def check_share(name: str, value: object) -> None:
+    """Refuse an argument that is not a number from 0 to below 1."""
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"{name}={value!r} must be a share: at least 0 and below 1.")
+
+
+def listed(value: Any) -> list:
+    """Take one value, several or None as a list without repeats.
+
+    >>> listed("CD4"), listed(("CD4", "CD8A", "CD4")), listed(None)
+    (['CD4'], ['CD4', 'CD8A'], [])
+    """
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(dict.fromkeys(value))
+    return [] if value is None else [value]
+
+
+def chosen(name: str, value: object, choices: Iterable[Any]) -> list:
+    """Take one or several of an argument's choices as a list, and None as all of them."""
+    known = list(dict.fromkeys(choices))
+    if value is None:
+        return known
+    if not (values := listed(value)):
+        raise ValueError(f"{name} is empty. Leave it out, or choose among {examples(known, 30)}.")
+    for each in values:
+        check_choice(name, each, known)
+    return values
+
+
+def for_json(value: Any) -> Any:
+    """Copy into plain Python. Parameter grids and `obs` yield NumPy's numbers and arrays."""
+    if isinstance(value, Mapping):
+        return {key: for_json(each) for key, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [for_json(each) for each in (sorted(value, key=str) if isinstance(value, set) else value)]
+    return value.item() if hasattr(value, "item") else value

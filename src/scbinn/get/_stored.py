@@ -1,0 +1,101 @@
+"""Reading what `tl.attribute` wrote."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from scbinn._arguments import check_choice, listed
+from scbinn._data import Data, check_data, lookup
+from scbinn._slots import cells_mark, column_names, read_record
+
+from ._names import find_term
+
+Part = Literal["own", "neighbors"] | None
+
+
+def read_attribution(data: Data, key: str) -> dict[str, Any]:
+    """Read the summaries that `tl.attribute` wrote, unless they are about other cells."""
+    check_data(data)
+    if f"{key}_attribution" not in data.uns:
+        raise KeyError(f"The data has no attributions under key={key!r}. Run sb.tl.attribute(data, model) first.")
+    stored = read_record(data, f"{key}_attribution")
+    if stored["params"]["cells_mark"] != cells_mark(data):
+        raise ValueError(
+            f"The attributions summarise other data, with {stored['params']['n_obs']:,} cells, and this has "
+            f"{data.n_obs:,}. Run sb.tl.attribute(data, model) on these cells."
+        )
+    return stored
+
+
+def read_branches(data: Data, key: str, branch: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the nodes and edges of one branch, or of all."""
+    stored = read_attribution(data, key)
+    nodes, edges = stored["scores"], stored["flows"]
+    check_choice("branch", branch, [None, *nodes["branch"].unique()])
+    if branch is None:
+        return nodes, edges
+    return nodes[nodes["branch"] == branch], edges[edges["branch"] == branch]
+
+
+def annotated_ids(nodes: pd.DataFrame, edges: pd.DataFrame, level: int) -> pd.Series:
+    """List a level's pathways or, at level 0, the features that feed any."""
+    pathways = nodes.loc[nodes["annotated"] & (nodes["level"] == max(level, 1)), "id"]
+    return pathways if level else edges.loc[(edges["level"] == 0) & edges["target"].isin(pathways), "source"]
+
+
+def summed(nodes: pd.DataFrame, edges: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Sum nodes and edges over the branches."""
+    merge = {"name": "first", "modality": "first", "annotated": "first", "n_features": "max", "score": "sum"}
+    merge |= {"shift": "mean"}
+    return (
+        nodes.groupby(["level", "id"], as_index=False, sort=False).agg(merge),
+        edges.groupby(["level", "source", "target"], as_index=False, sort=False)["flow"].sum(),
+    )
+
+
+def read_params(data: Data, key: str) -> dict:
+    """Read an attribution's settings. Unlike its summaries, they hold for a subset of the cells too."""
+    return _record(data, key)["params"]
+
+
+def read_units(data: Data, level: int, key: str) -> pd.DataFrame:
+    """Return the `name` of each of a level's units by id, and whether it is `annotated`."""
+    stored = _record(data, key)
+    nodes = stored["scores"]
+    check_choice("level", level, range(nodes["level"].max() + 1))
+    units = nodes[nodes["level"] == level].astype({"id": str, "name": str}).groupby("id", sort=False)[["name"]].first()
+    return units.assign(annotated=units.index.isin(annotated_ids(nodes, stored["flows"], level)))
+
+
+def read_scores(
+    data: Data, terms: str | Sequence[str] | None, level: int, key: str, part: Part = None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return a copy of the (cells x terms) scores, and those terms' rows of `read_units`."""
+    units = read_units(data, level, key)
+    check_choice("part", part, [None, "own", "neighbors"])
+    if part and level != 1:
+        raise ValueError(f"part={part!r} is kept for level=1 only, and not for level={level}.")
+    if part and f"{key}_{part}" not in data.obsm:
+        raise KeyError(f"part={part!r} needs obsm['{key}_{part}']. Run sb.tl.attribute with neighbors=True.")
+    frame = lookup(data, "obsm", f"{key}_{part or f'level{level}'}", "key")[0]
+    frame = frame.to_memory() if hasattr(frame, "to_memory") else frame
+    columns = pd.Series(frame.columns.get_indexer(column_names(units.index)), units.index)
+    if terms is None:
+        columns = columns[columns >= 0]
+    else:
+        nodes = _record(data, key)["scores"]
+        columns = columns[listed(find_term(nodes, term, level) for term in listed(terms))]
+    if (columns < 0).any():
+        raise KeyError(
+            f"{units['name'][columns.idxmin()]!r} has no per-cell scores, which are kept for the strongest only. "
+            f"Run sb.tl.attribute with more {'n_units' if level else 'features'}=."
+        )
+    return frame.to_numpy().take(columns.to_numpy(), axis=1), units.loc[columns.index]
+
+
+def _record(data: Data, key: str) -> dict:
+    check_data(data)
+    slot = f"{key}_attribution"
+    return read_record(data, slot) if slot in data.uns else read_attribution(data, key)

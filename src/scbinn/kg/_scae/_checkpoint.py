@@ -1,0 +1,44 @@
+import io
+from pathlib import Path
+
+import joblib
+import torch
+
+from scbinn._files import write_whole
+from scbinn._messages import logger
+
+from ._plan import Plan
+
+
+class Checkpoint:
+    """A file that a plan saves to. If the file is there already, the plan goes on from it."""
+
+    def __init__(self, path: Path, plan: Plan) -> None:
+        self.path, self.plan, inputs = path, plan, plan.inputs
+        features = inputs.features.round(2) + 0  # Floats may differ in their last bits between machines.
+        self.mark = joblib.hash((inputs.edges, inputs.tokens, inputs.start, features, plan.settings, plan.seed))
+        if path.exists():
+            self._resume()
+
+    def save(self) -> None:
+        """Replace the file by the present state."""
+        plan = self.plan
+        state = {"weights": plan.state_dict(), "optimizer": plan.optimizer.state_dict(), "history": plan.history}
+        torch.save(state | {"mark": self.mark}, buffer := io.BytesIO())
+        write_whole(self.path, buffer.getvalue())
+
+    def _resume(self) -> None:
+        path, plan = self.path, self.plan
+        try:
+            state = torch.load(path, weights_only=True)
+            found = state["mark"]
+        except Exception as error:  # torch has many ways to say so.
+            raise ValueError(
+                f"{path} is not a checkpoint of kg.partition, or is damaged. Choose another path."
+            ) from error
+        if found != self.mark:
+            raise ValueError(f"{path} is from another graph, text, recipe or seed. Choose another path, or delete it.")
+        plan.load_state_dict(state["weights"])
+        plan.optimizer.load_state_dict(state["optimizer"])
+        plan.history = state["history"]
+        logger.info(f"Resuming after epoch {len(plan.history)}.")

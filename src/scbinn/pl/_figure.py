@@ -1,0 +1,49 @@
+"""New figures, and the look that all Axes share."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
+
+POINTS_PER_INCH = 72
+
+
+class PaperFigure(Figure):
+    """Saves text as text. By default matplotlib writes outlines into SVG, and Type 3 fonts into PDF."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Save with TrueType fonts, and leave the user's settings as they are."""
+        # PdfPages embeds its fonts when it closes, under the user's settings, and its pages must match them.
+        with plt.rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "svg.fonttype": "none"}):
+            super().savefig(fname, **options)
+
+
+def new_axes(width: float, height: float, *, layout: str = "constrained") -> Axes:
+    """Make a figure of so many inches, whose layout leaves room for labels."""
+    return plt.figure(figsize=(width, height), layout=layout, FigureClass=PaperFigure).add_subplot()
+
+
+def placed_axes(width: float, height: float, box: tuple[float, float, float, float]) -> Axes:
+    """Make a figure of so many inches with Axes at a fixed left, bottom, width and height, as shares of it."""
+    return plt.figure(figsize=(width, height), layout="none", FigureClass=PaperFigure).add_axes(box)
+
+
+def size_in_points(ax: Axes) -> tuple[float, float]:
+    """Return the width and height, in the unit of font sizes."""
+    points_per_pixel = POINTS_PER_INCH / ax.figure.dpi
+    return ax.bbox.width * points_per_pixel, ax.bbox.height * points_per_pixel
+
+
+def open_frame(ax: Axes) -> None:
+    """Leave only the left and bottom spines, and no grid, which Scanpy's settings turn on."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+
+
+def no_frame(ax: Axes) -> None:
+    """Leave a heatmap only its labels."""
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.grid(visible=False)
