@@ -81,18 +81,14 @@ class Batches:
         """Read and standardise the regions' rows. Values that came from disk go back to disk, past a small budget."""
         in_memory = all(values.in_memory for values in cohort.values.values())
         budget = max(MIN_SHELF_BYTES, available_bytes() / 4 if in_memory else 0)
-        loose, tiled = Shelf(min(budget, 8 * MIN_SHELF_BYTES)), Shelf(budget)
+        loose, tiled = Shelf(min(budget, 4 * MIN_SHELF_BYTES)), Shelf(budget)
         patches = list(dict.fromkeys(patch for region in regions for patch in region.patches.values()))
         modalities = [
             _Pieces(values, scalers[name], patches, len(cohort.order), loose) for name, values in cohort.values.items()
         ]
         tickets = {}
         for patch in patches:
-            x, order = modalities[0].pop(patch)
-            if len(modalities) > 1:
-                others = (modality.pop(patch) for modality in modalities[1:])
-                x, order = sparse.hstack([x[order], *(y[rows] for y, rows in others)], "csr"), np.arange(len(order))
-            tiles = SparseTiles.from_csr(sparse_tensor(x), order=order)
+            tiles = _tiles(modalities, patch)
             tickets[patch] = tiled.put([part.numpy() for part in (tiles.starts, tiles.cells, tiles.values)])
 
         offset = np.concatenate([scalers[name].offset(values.absent) for name, values in cohort.values.items()])
@@ -161,6 +157,15 @@ class _Pieces:
         starts = np.concatenate([nothing, *sizes, nothing]).cumsum(dtype=np.int32 if bounds[-1] < 2**31 else np.int64)
         x = sparse.csr_array((data, columns, starts), shape=(len(starts) - 1, self.n_columns))
         return x, np.sort(rows).searchsorted(rows)
+
+
+def _tiles(modalities: list[_Pieces], patch: Patch) -> SparseTiles:
+    """Put a patch's modalities side by side."""
+    x, order = modalities[0].pop(patch)
+    if len(modalities) > 1:
+        others = (modality.pop(patch) for modality in modalities[1:])
+        x, order = sparse.hstack([x[order], *(y[rows] for y, rows in others)], "csr"), np.arange(len(order))
+    return SparseTiles.from_csr(sparse_tensor(x), order=order)
 
 
 def sparse_tensor(matrix: sparse.csr_array) -> Tensor:

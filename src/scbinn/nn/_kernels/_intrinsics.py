@@ -1,4 +1,4 @@
-"""Three things that the compiler does not do by itself. numba's cache does not see edits to this file: clear it."""
+"""What the compiler does not do by itself. numba's cache does not see edits to this file: clear it."""
 
 from typing import Any
 
@@ -9,6 +9,9 @@ from numba.extending import intrinsic
 
 SQUARE = 8
 LINE = 16  # float32 values in a cache line
+SPARSE_TILE = 256  # A cell's place in its tile fits one byte.
+_VECTOR = ir.VectorType(ir.FloatType(), LINE)
+_FUSED = ["contract"]
 
 
 def _transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any) -> Any:
@@ -39,14 +42,69 @@ def _add_product(_: Any, target: Any, row: Any, left: Any, left_row: Any, right:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def address(first: int) -> Any:
             data = context.make_array(signature.args[first])(context, builder, values[first]).data
-            lines = builder.bitcast(data, ir.VectorType(ir.FloatType(), LINE).as_pointer())
+            lines = builder.bitcast(data, _VECTOR.as_pointer())
             return builder.gep(lines, [values[first + 1]])
 
         old, left, right = (builder.load(address(first), align=4) for first in (0, 2, 4))
-        product = builder.fmul(left, right, flags=["contract"])
-        builder.store(builder.fadd(old, product, flags=["contract"]), address(0), align=4)
+        product = builder.fmul(left, right, flags=_FUSED)
+        builder.store(builder.fadd(old, product, flags=_FUSED), address(0), align=4)
 
     return types.void(target, types.intp, left, types.intp, right, types.intp), generate
+
+
+def _fill(_: Any, target: Any, row: Any, value: Any) -> Any:
+    """Do `target[row] = value` on a row of a sparse tile."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = _repeated(builder, values[2])
+        for line in _lines(context, builder, signature.args[0], *values[:2]):
+            builder.store(vector, line, align=4)
+
+    return types.void(target, types.intp, types.float32), generate
+
+
+def _add_multiple(_: Any, target: Any, row: Any, source: Any, source_row: Any, factor: Any) -> Any:
+    """Do `target[row] += factor * source[source_row]` on rows of a sparse tile."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        factors = _repeated(builder, values[4])
+        rows = (_lines(context, builder, signature.args[first], *values[first : first + 2]) for first in (0, 2))
+        for line, other in zip(*rows, strict=True):
+            product = builder.fmul(factors, builder.load(other, align=4), flags=_FUSED)
+            builder.store(builder.fadd(builder.load(line, align=4), product, flags=_FUSED), line, align=4)
+
+    return types.void(target, types.intp, source, types.intp, types.float32), generate
+
+
+def _dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
+    """Return `left[left_row] @ right[right_row]` for rows of a sparse tile."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = (_lines(context, builder, signature.args[first], *values[first : first + 2]) for first in (0, 2))
+        sums = [
+            builder.fmul(builder.load(line, align=4), builder.load(other, align=4), flags=_FUSED)
+            for line, other in zip(*rows, strict=True)
+        ]
+        while len(sums) > 1:  # In pairs, so that no addition waits for all those before it.
+            sums = [builder.fadd(*pair, flags=_FUSED) for pair in zip(sums[::2], sums[1::2], strict=True)]
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LINE}f32")
+        return builder.call(function, [ir.FloatType()(-0.0), *sums], fastmath=["reassoc"])
+
+    return types.float32(left, types.intp, right, types.intp), generate
+
+
+def _lines(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> list:
+    """Point to each cache line of a sparse tile's row. A loop would be given narrower vectors, and overlap checks."""
+    array = context.make_array(kind)(context, builder, array)
+    first = cgutils.get_item_pointer(context, builder, kind, array, [row, row.type(0)])
+    first = builder.bitcast(first, _VECTOR.as_pointer())
+    return [builder.gep(first, [row.type(line)]) for line in range(SPARSE_TILE // LINE)]
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), LINE)([0] * LINE))
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
@@ -64,4 +122,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 transpose_square: Any = intrinsic(_transpose_square)
 add_product: Any = intrinsic(_add_product)
+fill: Any = intrinsic(_fill)
+add_multiple: Any = intrinsic(_add_multiple)
+dot: Any = intrinsic(_dot)
 prefetch: Any = intrinsic(_prefetch)

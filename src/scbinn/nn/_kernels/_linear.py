@@ -5,28 +5,36 @@ from numba import uintp
 
 from scbinn._jit import inlined, kernel
 
-from ._intrinsics import LINE, SQUARE, add_product, prefetch, transpose_square
+from ._intrinsics import LINE, SPARSE_TILE, SQUARE, add_multiple, add_product, dot, fill, prefetch, transpose_square
 
-SPARSE_TILE = 256  # A cell's place in its tile fits one byte.
 DENSE_TILE = LINE
 _FLUSH = 256  # Sums move from float32 to float64 after this many tiles.
+_TO_TILE, _FROM_TILE = 0, 1
+_AHEAD = 256  # How many stored values before they are needed they are fetched.
 _PADDING = LINE  # Rows a power of two apart would share cache sets.
 
 
 @inlined
-def _transpose(source: np.ndarray, row: int, target: np.ndarray, to_row: int, n_rows: int, n_columns: int) -> None:
-    """Set `target[to_row + j, i] = source[row + i, j]`."""
-    if n_rows < SQUARE or n_columns < SQUARE:
-        for i in range(n_rows):
-            for j in range(n_columns):
-                target[to_row + j, i] = source[row + i, j]
+def _turn(z: np.ndarray, first: int, n_cells: int, tile: np.ndarray, direction: int) -> None:
+    """Copy `z[first + cell, unit]` to or from `tile[unit, cell]`, in the order in which `z` lies in memory."""
+    n_units = z.shape[1]
+    if n_cells < SQUARE or n_units < SQUARE:
+        for cell in range(n_cells):
+            for unit in range(n_units):
+                if direction == _TO_TILE:
+                    tile[unit, cell] = z[first + cell, unit]
+                else:
+                    z[first + cell, unit] = tile[unit, cell]
         return
     # The last square of each side overlaps the one before it.
-    for first_i in range(0, n_rows, SQUARE):
-        i = min(first_i, n_rows - SQUARE)
-        for first_j in range(0, n_columns, SQUARE):
-            j = min(first_j, n_columns - SQUARE)
-            transpose_square(source, row + i, j, target, to_row + j, i)
+    for next_cell in range(0, n_cells, SQUARE):
+        cell = min(next_cell, n_cells - SQUARE)
+        for next_unit in range(0, n_units, SQUARE):
+            unit = min(next_unit, n_units - SQUARE)
+            if direction == _TO_TILE:
+                transpose_square(z, first + cell, unit, tile, unit, cell)
+            else:
+                transpose_square(tile, unit, cell, z, first + cell, unit)
 
 
 @kernel
@@ -66,12 +74,12 @@ def dense_forward(
             weights[edge, cell] = weight[edge]
     for first in range(start * DENSE_TILE, stop * DENSE_TILE, DENSE_TILE):
         size = min(DENSE_TILE, len(x) - first)
-        _transpose(x, first, inputs, 0, size, x.shape[1])
+        _turn(x, first, size, inputs, _TO_TILE)
         _clear(outputs)
         for edge in range(len(weight)):
             _prefetch_next_tile(x, out, first, edge)
             add_product(outputs, rows[edge], inputs, columns[edge], weights, edge)
-        _transpose(outputs, 0, out, first, out.shape[1], size)
+        _turn(out, first, size, outputs, _FROM_TILE)
 
 
 @kernel
@@ -86,8 +94,8 @@ def dense_weight_gradient(
         size = min(DENSE_TILE, len(x) - first)
         if size < DENSE_TILE:
             _clear(grads)
-        _transpose(x, first, inputs, 0, size, x.shape[1])
-        _transpose(grad, first, grads, 0, size, grad.shape[1])
+        _turn(x, first, size, inputs, _TO_TILE)
+        _turn(grad, first, size, grads, _TO_TILE)
         for edge in range(len(rows)):
             _prefetch_next_tile(x, grad, first, edge)
             add_product(lanes, edge, grads, rows[edge], inputs, columns[edge])
@@ -115,8 +123,7 @@ def tiled_product(
     Edges are ordered by column. One gene at a time is spread out over the tile's cells.
     """
     starts, cells, values, offset = x
-    n_genes, n_units = len(offset), z.shape[1]
-    gene, units = _scratch(1, SPARSE_TILE), _scratch(n_units, SPARSE_TILE)
+    n_genes, gene, units = len(offset), _scratch(1, SPARSE_TILE), _scratch(z.shape[1], SPARSE_TILE)
     total = np.zeros(len(rows) if backward else 0)
     for tile in range(start, stop):
         first = tile * SPARSE_TILE
@@ -124,26 +131,23 @@ def tiled_product(
         if not backward or size < SPARSE_TILE:
             _clear(units)
         if backward:
-            _transpose(z, first, units, 0, size, n_units)
+            _turn(z, first, size, units, _TO_TILE)
         for column in range(n_genes):
             if column_starts[column] == column_starts[column + 1]:
                 continue
             zero, place = offset[column], uintp(tile * n_genes + column)
-            for cell in range(SPARSE_TILE):
-                gene[0, cell] = zero
+            ahead = starts[place] + _AHEAD
+            prefetch(values, ahead), prefetch(values, ahead + LINE), prefetch(cells, ahead + _AHEAD)
+            fill(gene, 0, zero)
             for entry in range(uintp(starts[place]), uintp(starts[place + uintp(1)])):
                 gene[0, cells[entry]] = zero + values[entry]
             for edge in range(uintp(column_starts[column]), uintp(column_starts[column + 1])):
-                row, w, dot = uintp(rows[edge]), weight[edge], np.float32(0)
                 if backward:
-                    for cell in range(SPARSE_TILE):
-                        dot += units[row, cell] * gene[0, cell]
-                    total[edge] += dot
+                    total[edge] += dot(units, rows[edge], gene, 0)
                 else:
-                    for cell in range(SPARSE_TILE):
-                        units[row, cell] += w * gene[0, cell]
+                    add_multiple(units, rows[edge], gene, 0, weight[edge])
         if not backward:
-            _transpose(units, 0, z, first, n_units, size)
+            _turn(z, first, size, units, _FROM_TILE)
     return total
 
 
