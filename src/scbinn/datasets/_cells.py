@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 import rdata
@@ -157,15 +158,17 @@ def schulteschrepping2020(*, cache: FilePath | None = None) -> AnnData:
 
 
 def _kang_singlets(folder: Path, donor: int, condition: str, calls: pd.Series) -> AnnData:
-    from scanpy import read_10x_h5  # It takes seconds to import.
-
-    cells = read_10x_h5(folder / f"s{donor}_{condition}.h5")
+    # Scanpy's reader takes seconds to import, and has no one name in all supported releases.
+    with h5py.File(folder / f"s{donor}_{condition}.h5") as file:
+        names, genes = (pd.Index(file[f"matrix/{part}"].asstr()[:]) for part in ["barcodes", "features/name"])
+        arrays = tuple(file[f"matrix/{part}"][:] for part in ["data", "indices", "indptr"])
+    counts = sparse.csr_matrix(arrays, (len(names), len(genes)), dtype=np.float32)
     # A barcode that both conditions have ends in "-11" in the second.
-    barcodes = cells.obs_names.str.replace(r"-\d+$", "", regex=True)
+    barcodes = names.str.replace(r"-\d+$", "", regex=True)
     singlet = calls.loc[barcodes + "-1"].to_numpy() == f"SNG-{donor}"
     columns = {"donor": f"p{donor}", "condition": condition, "sample": f"p{donor}_{condition}"}
     obs = pd.DataFrame(columns, index=barcodes[singlet] + f"-{condition}")
-    return AnnData(cells.X[singlet].astype(np.float32), obs, cells.var[[]])
+    return AnnData(counts[singlet], obs, pd.DataFrame(index=genes))
 
 
 def _sum_by_symbol(adata: AnnData) -> AnnData:
