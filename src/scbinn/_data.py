@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
+from scbinn._labels import plain
 from scbinn._messages import described, examples, logger
 from scbinn._priors import looks_like_antibodies
 
@@ -140,10 +141,10 @@ def has_column(data: Data, key: str) -> bool:
 def complete_column(data: Data, key: str, argument: str) -> pd.Series:
     """Return a column that puts every cell in a group."""
     column = obs_column(data, key, argument)
-    if column.isna().any():
+    if (missing := plain(column).isna().to_numpy()).any():
         raise ValueError(
-            f"{argument}={key!r} is missing for {column.isna().sum()} cell(s), such as "
-            f"{examples(column.index[column.isna()], 3)}. Give them a group, or drop them."
+            f"{argument}={key!r} is missing for {missing.sum()} cell(s), such as "
+            f"{examples(column.index[missing], 3)}. Give them a group, or drop them."
         )
     return column
 

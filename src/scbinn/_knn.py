@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
@@ -13,11 +14,13 @@ from sklearn.neighbors import NearestNeighbors
 from scbinn import _data
 from scbinn._data import Data
 from scbinn._messages import examples, logger
-from scbinn._priors import NOT_INPUTS, resolve_antibodies
+from scbinn._priors import NOT_INPUTS, boolean_matrix, resolve_antibodies
 from scbinn._scaling import Scaler
+from scbinn._stored_masks import mask_keys, mask_params, read_mapping
 from scbinn._values import Values
 
 N_COMPONENTS = 50
+_MAX_CHANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,11 @@ class KnnRecipe:
         if len(cells) < data.n_obs:
             logger.info(f"{data.n_obs - len(cells):,} cells lack {use_rep!r}, and get no neighbours.")
         return cls(n_neighbors, metric, groups, cells, points, [])
+
+    def made(self, graph: sparse.csr_array) -> bool:
+        """Tell whether following the recipe gives this graph, but for the few edges that rounding decides."""
+        edges = self.distances().tocoo()
+        return (boolean_matrix(edges.row, edges.col, graph.shape) != graph).nnz <= _MAX_CHANGE * graph.nnz
 
     def depends_on(self, cells: np.ndarray) -> bool:
         """Tell whether the marked cells have a say in the edges of the others."""
@@ -130,9 +138,19 @@ def _modalities(data: Data) -> list[tuple[Values, bool]]:
     """Take each modality's X, without the controls and hashtags of a panel."""
     found = []
     for name, adata in sorted(_data.modalities(data).items()):
-        names, kept = _data.feature_names(adata, None), np.arange(adata.n_vars)
-        if antibodies := _data.holds_antibodies(name, adata, names):
-            kept = kept[[each.status not in NOT_INPUTS for each in resolve_antibodies(names)]]
+        antibodies, statuses = _kinds_of_features(name, adata)
+        kept = np.flatnonzero([status not in NOT_INPUTS for status in statuses])
         if len(kept) and not (name and adata.X is None):
-            found.append((Values(adata, None, kept, _data.modality_rows(data, name)), antibodies))
+            values = Values(adata, None, kept, _data.modality_rows(data, name))
+            found.append((values.without_padding(antibodies=antibodies), antibodies))
     return found
+
+
+def _kinds_of_features(name: str, adata: AnnData) -> tuple[bool, list[str]]:
+    """Tell whether they are antibodies, and the status of each: as the masks took them, or else by their names."""
+    if keys := mask_keys(adata):
+        return mask_params(adata, keys[0])["antibodies"], read_mapping(adata, keys[0])["status"].tolist()
+    names = _data.feature_names(adata, None)
+    if _data.holds_antibodies(name, adata, names):
+        return True, [each.status for each in resolve_antibodies(names)]
+    return False, ["symbol"] * len(names)

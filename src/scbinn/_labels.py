@@ -42,8 +42,8 @@ def find_classes(labels: pd.Series) -> list[Label]:
     classes = sorted(set(values))
     if len(classes) < 2:
         raise ValueError(
-            f"labels_key={labels.name!r} has {len(classes)} class(es) in this data ({examples(classes)}), "
-            "and training needs two. Choose another column, or keep cells of more classes."
+            f"labels_key={labels.name!r} has {len(classes)} class(es) or value(s) in this data ({examples(classes)}), "
+            "and training needs two. Choose another column, or keep cells that differ in it."
         )
     if len(classes) > max(_MANY_CLASSES, len(values) / 2):
         raise ValueError(

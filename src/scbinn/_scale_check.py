@@ -14,6 +14,7 @@ from scbinn._value_kernels import tally
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
 _MAX_LOG = 20
 _MAX_FRACTION = 50
+_MAX_MISSING = 0.1  # With more, totals say little.
 _ENOUGH_VALUES = 50
 _MARGIN = np.log(1.3)
 
@@ -63,12 +64,15 @@ class ValueProfile:
             return "scaled values with negatives"
         return "large fractional values" if self.maximum > _MAX_FRACTION else "fractional values, such as logarithms"
 
+    def __str__(self) -> str:
+        return f"{self.kind} (at most {self.maximum:.4g}{', some negative' * bool(self.negative)})"
+
     def report_missing(self, modality: str) -> None:
         """Say how many values are filled."""
         if self.missing:
             logger.info(f"{self.missing:,} values{of(modality)} are NaN, and are filled with the training means.")
 
-    def conflict(self, new: Self, *, normalized: bool, measured: float) -> str | None:
+    def conflict(self, new: Self, *, method: str | None, measured: float) -> str | None:
         """Say how new values are on another scale than these training values, if they are.
 
         `measured` is the share of a training cell's total that lies in the features that the new data has.
@@ -76,12 +80,13 @@ class ValueProfile:
         if not new.n_values or not self.n_values:
             return None
         # A handful of values can be all positive, all whole or all small by chance.
-        plenty, kinds = new.n_values >= _ENOUGH_VALUES, f"the training data held {self.kind}, and this holds {new.kind}"
+        plenty, kinds = new.n_values >= _ENOUGH_VALUES, f"the training data held {self}, and this holds {new}"
         if self.maximum > _MAX_CALL and new.maximum == 1 and new.n_values >= 20 * _ENOUGH_VALUES:
             return kinds
-        # Normalising undoes any factor, so only other kinds of value conflict.
-        if normalized and (self.are_counts or self.maximum > _MAX_FRACTION):
-            return None if new.whole or new.maximum > _MAX_LOG else kinds
+        if method and (self.are_counts or self.maximum > _MAX_FRACTION):
+            # Scaling to a total undoes any factor. Centred log-ratios do not, since they add 1 first.
+            takes_fractions = method == "total" or not self.whole
+            return None if new.whole or (takes_fractions and new.maximum > _MAX_LOG) else kinds
         if (
             (self.whole != new.whole and (self.whole or plenty or new.are_counts))
             or (new.negative > 0.1 and self.negative < 0.01)
@@ -110,6 +115,7 @@ class Survey:
         """Sum up the scale."""
         if not self.n_values:
             return ValueProfile(0, 0, False, 0.0, 0.0, 1.0, [], [], self.n_missing)
+        is_complete = self.n_missing <= _MAX_MISSING * self.n_observed.sum()
         return ValueProfile(
             len(self.totals),
             self.n_values,
@@ -118,7 +124,7 @@ class Survey:
             self.n_negative / self.n_values,
             float(1 - self.n_values / self.n_observed.sum()),
             _spread(self.magnitudes),
-            _spread(self.libraries) if self._could_be_logs() and not self.whole else [],
+            _spread(self.libraries) if self._could_be_logs() and not self.whole and is_complete else [],
             self.n_missing,
         )
 
@@ -134,11 +140,13 @@ class Survey:
         libraries = totals
         if self._could_be_logs():
             undone = np.expm1(x.data, out=empty(x.nnz, dtype=x.dtype))
+            if self.n_missing:
+                np.nan_to_num(undone, copy=False)
             libraries = sparse.csr_array((undone, x.indices, x.indptr), shape=x.shape).sum(axis=1)
         return np.stack([totals, absolutes / np.maximum(sizes, 1), libraries])[:, sizes > 0]
 
     def _could_be_logs(self) -> bool:
-        return not self.n_negative and not self.n_missing and self.maximum < _MAX_LOG
+        return not self.n_negative and self.maximum < _MAX_LOG
 
 
 def _spread(values: np.ndarray) -> list[float]:

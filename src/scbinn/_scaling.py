@@ -51,15 +51,12 @@ class Scaler:
                 raise ValueError(f"{normalize=} needs counts, but the values are negative or all zero. Drop it.")
             method = "clr" if normalize == "clr" or (antibodies and normalize is None) else "total"
 
-        def measured() -> Iterable[sparse.csr_array]:
-            return (x[np.diff(x.indptr) > 0] for x in chunks()) if method == "clr" else chunks()
-
         if method == "clr":
-            typical = _mean_and_deviation(measured(), lambda x: np.log1p(x.data), n_features)[0]
+            typical = _mean_and_deviation(chunks(), lambda x: np.log1p(x.data), n_features)[0]
         elif method == "total":
             typical = survey.column_sums / np.maximum(survey.n_observed, 1)
             typical *= np.median(survey.totals) / typical.sum()
-        mean, deviation = _mean_and_deviation(measured(), lambda x: _logs(x, method, typical, nothing), n_features)
+        mean, deviation = _mean_and_deviation(chunks(), lambda x: _logs(x, method, typical, nothing), n_features)
         varies = deviation > 1e-10 * np.abs(mean)
         return cls(profile, method, typical, mean, np.divide(1, deviation, out=np.zeros(n_features), where=varies))
 
@@ -76,10 +73,6 @@ class Scaler:
         """Estimate how much of a cell's total the features that are not `absent` hold, if values are logarithms."""
         sizes = np.expm1(np.clip(self.mean, 1e-6, 50))
         return float(sizes[~absent].sum() / sizes.sum())
-
-    def was_measured(self, x: sparse.csr_array) -> np.ndarray:
-        """Tell which rows are measurements. No stained cell lacks all counts: zeros pad those without the panel."""
-        return np.diff(x.indptr) > (0 if self.method == "clr" else -1)
 
     def offset(self, absent: np.ndarray) -> np.ndarray:
         """Return what a zero becomes in each column. The `absent` ones were not measured, and are at their mean."""

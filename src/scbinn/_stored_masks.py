@@ -45,6 +45,11 @@ def mask_params(adata: AnnData, key: str) -> dict[str, Any]:
     return {name: np.asarray(value).item() for name, value in adata.uns[key]["params"].items()}
 
 
+def prior_params(data: Data, key: str) -> dict[str, Any]:
+    """Return those of the first modality that has the masks. All have the same release, layering and limits."""
+    return mask_params(next(iter(masked(data, key).values())), key)
+
+
 def write_masks(
     data: Data, key: str, hierarchy: Hierarchy, mapping: pd.DataFrame, params: dict, own_params: Mapping[str, dict]
 ) -> None:

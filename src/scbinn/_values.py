@@ -1,7 +1,8 @@
 """Any kind of X, as runs of rows in one kind of matrix."""
 
 from collections.abc import Iterator
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from anndata import AnnData
@@ -37,7 +38,7 @@ class Values:
         self._matrix, self._names, self._features = matrix, adata.obs_names, adata.var_names
         self._positions = np.arange(adata.n_vars) if positions is None else positions
         self.absent = self._positions < 0
-        self.shape = adata.n_obs, len(self._positions)
+        self.n_features, self._kept = len(self._positions), np.ones(adata.n_obs, dtype=bool)
         self.in_memory = sparse.issparse(matrix) or isinstance(matrix, np.ndarray)
         self.n_stored = int(matrix.group["data"].size if hasattr(matrix, "group") else matrix.size)
 
@@ -56,18 +57,38 @@ class Values:
                     f"{self._where} is infinite for cell {cell!r} and feature {feature!r}, as after a logarithm of "
                     "zero. Use log1p, or set such values to NaN to have them filled."
                 )
-            yield sparse.csr_array(out[::-1], shape=(len(starts) - 1, self.shape[1]))
+            if (kept := self._kept[start : start + step]).any():
+                chunk = sparse.csr_array(out[::-1], shape=(len(starts) - 1, self.n_features))
+                yield chunk if kept.all() else chunk[kept]
+
+    def without_padding(self, *, antibodies: bool) -> Self:
+        """Leave out rows that stand for no measurement: those of NaN and, as no stained cell has none, of zeros."""
+        if not (len(self.cells) and (antibodies or self._may_have_rows_of_nan())):
+            return self
+        figures = [(np.diff(x.indptr), _count_nan(x), (x.data != 1).any(keepdims=True)) for x in self]
+        n_stored, n_nan, not_ones = map(np.concatenate, zip(*figures, strict=True))
+        are_calls = n_stored.any() and not not_ones.any()  # Among values of 0 and 1, a row of zeros is common.
+        found = copy(self)
+        found._kept = n_nan < (n_stored if antibodies and not are_calls else (~self.absent).sum())
+        found.cells = self.cells[found._kept]
+        return found
 
     def among(self, chosen: np.ndarray) -> Iterator[sparse.csr_array]:
         """Iterate over the rows of the cells that a boolean mask picks. With none, there is one empty run."""
         start, chosen = 0, chosen[self.cells]
         if not chosen.any():
-            yield sparse.csr_array((0, self.shape[1]), dtype=np.float32)
+            yield sparse.csr_array((0, self.n_features), dtype=np.float32)
         for chunk in self:
             here = chosen[start : start + chunk.shape[0]]
             start += chunk.shape[0]
             if here.any():
                 yield chunk if here.all() else chunk[here]
+
+    def _may_have_rows_of_nan(self) -> bool:
+        """Spare a sparse matrix a pass, unless some row is full."""
+        x = self._matrix
+        starts = x.group["indptr"][:] if hasattr(x, "group") else getattr(x, "indptr", None)
+        return x.dtype.kind == "f" and (starts is None or np.diff(starts).max() >= (~self.absent).sum())
 
     def _read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return some rows' CSR arrays without repeated entries. They may be the user's own."""
@@ -80,3 +101,7 @@ class Values:
         chunk = sparse.csr_array(rows.astype(np.result_type(rows.dtype, np.float32), copy=sparse.issparse(x)))
         chunk.sum_duplicates()
         return chunk.indptr, chunk.indices, chunk.data
+
+
+def _count_nan(x: sparse.csr_array) -> np.ndarray:
+    return np.diff(np.flatnonzero(np.isnan(x.data)).searchsorted(x.indptr))

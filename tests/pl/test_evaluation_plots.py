@@ -227,3 +227,9 @@ def test_names_that_differ_only_in_the_middle_can_be_told_apart(plot, adata):
         ax = plot(made(ALIKE))
     words = {word for text in ax.findobj(Text) for word in text.get_text().split()}
     assert {"X", "Y"} <= words
+
+
+@pytest.mark.parametrize("plot", [sb.pl.cv_scores, sb.pl.cv_table, sb.pl.roc, sb.get.precision_recall])
+def test_data_in_place_of_results_is_refused(plot):
+    with pytest.raises(TypeError, match="cross_validate returns, not an object of type DataFrame"):
+        plot(pd.DataFrame())

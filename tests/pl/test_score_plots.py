@@ -16,7 +16,10 @@ RANKING = pd.DataFrame(
         "score": [2, -1, 0.5, 0.1],
         "ci_low": [1, np.nan, -0.1, 0],
         "ci_high": [3, np.nan, 1.1, 0.2],
+        "null": [0.3, 0.2, 0.4, np.nan],
         "padj": [0.01, 0.04, 0.05, np.nan],
+        "genes": [r"A, $\B$, C, D", np.nan, "E", ""],
+        "target": r"$\sick$",
     }
 )
 
@@ -88,6 +91,9 @@ def test_a_ranking_shows_intervals_and_what_is_significant():
     assert [to_hex(bar.get_facecolor()) for bar in ax.patches[:2]] == [TOWARDS, AGAINST]
     assert [label.get_text().endswith("*") for label in ax.get_yticklabels()] == [True, True, False]
     np.testing.assert_allclose(ax.collections[0].get_segments(), [[(1, 0), (3, 0)], [(-0.1, 2), (1.1, 2)]])
+    assert ax.lines[0].get_xydata().tolist() == [[0.3, 0], [0.2, 1], [0.4, 2]]
+    assert [text.get_text() for text in ax.texts] == [r"A, \$\B\$, C", "", "E"]
+    assert "sick" in ax.get_xlabel()
     with pytest.raises(ValueError, match="lacks 'padj'"):
         sb.pl.ranking(RANKING.drop(columns="padj"))
 

@@ -67,3 +67,13 @@ def test_masks_from_two_runs_are_not_mixed(adata):
     sb.pp.pathway_masks(subset, small_ontology(), key_added="reactome")
     with pytest.raises(ValueError, match="different runs"):
         sb.get.masks(subset.raw.to_adata())
+
+
+def test_a_model_warns_if_subsetting_left_pathways_below_min_genes(caplog):
+    adata = sb.datasets.simulate("niche", n_donors=2, n_cells=20, n_genes=60)
+    sb.pp.pathway_masks(adata, min_genes=5)
+    sb.model.BINN.setup_anndata(adata, labels_key="label")
+    sb.model.BINN(adata)
+    assert "fewer than min_genes" not in caplog.text
+    sb.model.BINN(adata[:, :10].copy())
+    assert "fewer than min_genes=5" in caplog.text

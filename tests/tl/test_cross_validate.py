@@ -260,10 +260,12 @@ def no_groups(adata):
     ("spoil", "options", "message"),
     [
         (no_groups, {}, "split rows at random.* independent_rows=True"),
+        (no_groups, {"independent_rows": True}, "160 rows share 4 values of 'patient'.* group_key='patient'"),
         (one_tumour, {}, "too few groups of 'patient' have the other class"),
         (None, {"n_folds": 5}, "more than the 4 labelled group.* n_folds=4"),
         (None, {"n_folds": 1}, "n_folds=1"),
         (None, {"epochs": 3}, "'epochs' is no argument"),
+        (None, {"conv": "gat"}, r"Pass sb.Encoder\(conv="),
         (None, {"devices": 2}, "n_jobs"),
         (None, {"models": {"Ridge": None}, "baselines": True}, "names a baseline"),
         (None, {"target": "Tumor"}, "not one of the classes"),
@@ -277,11 +279,19 @@ def test_mistakes_are_named(adata, spoil, options, message):
         run(adata, **options)
 
 
+@pytest.mark.parametrize("people", [lambda n: ["one"] * n, range])
+def test_rows_of_one_person_or_of_one_each_may_be_split_at_random(adata, people):
+    adata.obs["patient"] = people(adata.n_obs)
+    no_groups(adata)
+    assert run(adata, independent_rows=True, max_epochs=1).params["split_by"] == "rows"
+
+
 def test_tuning_finds_the_setting_that_works_and_refits_on_everything(adata):
     options = {"n_folds": 2, "progress_bar": False, "max_epochs": 20}
     model = sb.tl.tune(adata, space={"lr": [1e-9, 0.03], "dropout": (0.0, 0.3)}, n_trials=6, lr=1e-9, **options)
     best = model.trials.iloc[0]
     assert (best["lr"], len(model.trials), len(model.train_indices)) == (0.03, 6, 160)
+    assert model.trials.loc[0, ["lr", "dropout"]].tolist() == [1e-9, sb.Encoder().dropout]
     assert model.trials["auroc"].is_monotonic_decreasing
     refitted = sb.tl.train(adata, sb.Encoder(dropout=best["dropout"]), lr=0.03, max_epochs=20, progress_bar=False)
     pd.testing.assert_frame_equal(model.predict(), refitted.predict())

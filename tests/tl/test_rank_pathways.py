@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import read_h5ad
 from helpers import BRANCHES, GENES, SETS, cite_seq, prepare, prepare_cite, tissue
 
 import scbinn as sb
@@ -14,7 +15,7 @@ def rank(data, encoders=None, **options):
     return sb.tl.rank_pathways(data, encoders, **defaults | options)
 
 
-def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
+def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name(tmp_path):
     adata = prepare(tissue(n_patients=10, n_cells=20), graph_key=None, normalize=False)
     sets = SETS | {"ifn again": SETS["ifn"]}
     net = pd.DataFrame([(name, gene) for name, genes in sets.items() for gene in genes], columns=["source", "target"])
@@ -24,12 +25,18 @@ def test_the_planted_pathway_is_first_with_its_genes_and_its_other_name():
     assert table["padj"].iloc[0] < 0.05 < table["padj"].iloc[2:].min()
     assert len(table) == 5
     best = table.loc["ifn"]
-    assert (best["same_as"], set(best["genes"]), best["pval"]) == (["ifn again"], set(GENES[:5]), 1 / 25)
+    assert (best["same_as"], set(best["genes"].split(", ")), best["pval"]) == ("ifn again", set(GENES[:5]), 1 / 25)
+    assert best["target"] == "tumor"
     assert best["ci_low"] < best["score"] < best["ci_high"]
     assert best["score"] > 2 * best["null"]
 
     ax = sb.pl.ranking(table)
     assert [bar.get_width() for bar in ax.patches] == table["score"].tolist()
+
+    adata.uns["ranking"] = table
+    adata.write_h5ad(tmp_path / "ranked.h5ad")
+    stored = read_h5ad(tmp_path / "ranked.h5ad").uns["ranking"]
+    pd.testing.assert_frame_equal(stored, table, check_dtype=False, check_index_type=False)
     np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], table[["ci_low", "ci_high"]])
     names = table["name"].where(table["padj"] >= 0.05, table["name"] + " *")
     assert [label.get_text() for label in ax.get_yticklabels()] == names.tolist()
@@ -70,7 +77,7 @@ def test_too_few_donors_are_said_to_be_so(caplog):
     table = rank(prepare_cite(cite_seq(n_donors=4)), BRANCHES, level=2, n_seeds=1)
     assert "can be relabelled in only 2 other way(s)" in caplog.text
     assert (table.index[0], table["padj"].min()) == ("immune", pytest.approx(1 / 3))
-    assert table["genes"].iloc[0][0].removesuffix(" (rna)") in SETS["ifn"]
+    assert table["genes"].iloc[0].split(", ")[0].removesuffix(" (rna)") in SETS["ifn"]
 
 
 @pytest.mark.parametrize("setup", [{"labels_key": "age"}, {"labels_key": "event", "time_key": "age"}])

@@ -87,13 +87,9 @@ def background_pool(
     chosen, blocks = np.bincount(cells, minlength=len(cohort.order)) > 0, []
     place = chosen.cumsum() - 1
     for modality, values in cohort.values.items():
-        scaler, block = scalers[modality], np.zeros((chosen.sum(), values.shape[1]), dtype=np.float32)
+        scaler, block = scalers[modality], np.zeros((chosen.sum(), values.n_features), dtype=np.float32)
         block[place[values.cells[chosen[values.cells]]]] = np.vstack(
-            [
-                (scaler.transform(x, values.absent).toarray() + scaler.offset(values.absent))
-                * scaler.was_measured(x)[:, None]
-                for x in values.among(chosen)
-            ]
+            [scaler.transform(x, values.absent).toarray() + scaler.offset(values.absent) for x in values.among(chosen)]
         )
         blocks.append(block)
     return np.hstack(blocks)[place[cells]]

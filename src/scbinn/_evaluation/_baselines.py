@@ -73,8 +73,11 @@ class Inputs:
             return np.zeros((len(self.training), 1), dtype=np.float32)
         for block in self._dense_rows():
             table = pd.DataFrame(block, np.arange(len(block)).astype(str), np.arange(block.shape[1]).astype(str))
-            with np.errstate(all="ignore"):
-                scores.append(decoupler.mt.ulm(table, net, tmin=1, empty=False, verbose=False)[0].to_numpy(np.float32))
+            found = pd.DataFrame(index=table.index[:0])
+            if (varies := np.ptp(block, axis=1) > 0).any():  # decoupler fails on a row without measurements.
+                with np.errstate(all="ignore"):
+                    found = decoupler.mt.ulm(table[varies], net, tmin=1, empty=False, verbose=False)[0]
+            scores.append(found.reindex(table.index, columns=sorted(set(net["source"]))).to_numpy(np.float32))
         return self.scaled(np.vstack(scores))
 
     def counts(self, cell_types: np.ndarray | None = None) -> np.ndarray:
@@ -98,11 +101,11 @@ class Inputs:
         measured, blocks = np.zeros((len(cohort.order), len(scalers)), dtype=np.float32), []
         for place, (name, values) in enumerate(cohort.values.items()):
             chunks = [scalers[name].transform(chunk, values.absent) for chunk in values]
-            measured[values.cells, place] = np.concatenate([scalers[name].was_measured(chunk) for chunk in chunks])
+            measured[values.cells, place] = 1
             rows = np.full(len(measured), len(values.cells))
             rows[values.cells] = np.arange(len(values.cells))
             blocks.append(
-                sparse.vstack([*chunks, sparse.csr_array((1, values.shape[1]), dtype=np.float32)], "csr")[rows]
+                sparse.vstack([*chunks, sparse.csr_array((1, values.n_features), dtype=np.float32)], "csr")[rows]
             )
         offsets = block_diag(*(scalers[name].offset(each.absent) for name, each in cohort.values.items()))
         x = sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
@@ -110,7 +113,7 @@ class Inputs:
 
     @property
     def _spans(self) -> np.ndarray:
-        widths = [values.shape[1] for values in self.problem.cohort.values.values()]
+        widths = [values.n_features for values in self.problem.cohort.values.values()]
         return np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=1)[:, self._standardized[3]]
 
     @cached_property
@@ -141,7 +144,7 @@ class Baseline:
         x, outcome, training = self.features(inputs), inputs.problem.outcome, inputs.training
         if self.learner != "boosting":
             outputs, size = tuned_linear(
-                x, outcome, training, options.class_weight, rng, 0.5 * (self.learner != "ridge")
+                x, inputs.problem, training, options.class_weight, rng, 0.5 * (self.learner != "ridge")
             )
             return softmax(outputs, axis=1) if outcome.classes else outputs, size
 

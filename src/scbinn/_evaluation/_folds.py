@@ -26,6 +26,13 @@ def assign_folds(strata: np.ndarray, groups: np.ndarray | None, n_folds: int, rn
     return folds[groups]
 
 
+def folds_in_order(
+    order: np.ndarray, strata: np.ndarray, groups: np.ndarray | None, n_folds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Assign folds to the cases in the `order` of their names, so that the order of the rows changes nothing."""
+    return assign_folds(strata[order], None if groups is None else groups[order], n_folds, rng)[np.argsort(order)]
+
+
 def n_units(strata: np.ndarray, groups: np.ndarray | None) -> int:
     """Count the labelled groups, or cases if there are no groups: the most folds that there can be."""
     return int((strata >= 0).sum()) if groups is None else len(np.unique(groups[strata >= 0]))

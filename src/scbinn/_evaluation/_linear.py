@@ -7,10 +7,10 @@ import torch
 from scipy.optimize import Bounds, minimize
 
 from scbinn._labels import ClassWeight, class_weights
-from scbinn._training import Outcome
+from scbinn._training import Outcome, Problem
 from scbinn._training._objective import Objective, objective
 
-from ._folds import assign_folds, n_units
+from ._folds import folds_in_order, n_units
 
 _STEP = 10**0.5
 _N_PENALTIES = 13
@@ -75,12 +75,14 @@ class LinearModel:
 
 
 def tuned_linear(
-    x: Any, outcome: Outcome, training: np.ndarray, class_weight: ClassWeight, rng: np.random.Generator, l1: float = 0
+    x: Any, problem: Problem, training: np.ndarray, class_weight: ClassWeight, rng: np.random.Generator, l1: float = 0
 ) -> tuple[np.ndarray, int]:
     """Weaken the penalty while the loss on inner folds falls, and fit with it. Returns outputs and active weights."""
+    outcome = problem.outcome
     final, strata = LinearModel(x, outcome, training, class_weight, l1), outcome.strata(training)
     penalties = final.largest_penalty() / (_STEP**0.5 if l1 else _STEP) ** np.arange(1, _N_PENALTIES + 1)
-    folds = assign_folds(strata, outcome.groups, min(_N_INNER_FOLDS, n_units(strata, outcome.groups)), rng)
+    n_folds = min(_N_INNER_FOLDS, n_units(strata, outcome.groups))
+    folds = folds_in_order(problem.cohort.case_order, strata, outcome.groups, n_folds, rng)
     inner: list[tuple[LinearModel, Objective]] = []
     for fold in range(folds.max() + 1):
         held_out, rest = training & (folds == fold), training & (folds != fold)

@@ -36,7 +36,9 @@ def fold_scores(
     scored = codes[held & learned & (codes == positive if len(codes) == 2 else True)]
     # Among rows of one class there is no false call to count.
     ranked = scored if held.sum() > 1 else codes[:0]
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, calls, labels=codes, zero_division=0)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        truth, calls, labels=codes, average=None, zero_division=0
+    )
     lacking = {"held-out": names[~held], "training": names[~learned]}
     return {
         "auroc": _mean([metrics.roc_auc_score(truth == code, outputs[:, code]) for code in ranked]),

@@ -7,6 +7,7 @@ import pandas as pd
 
 from scbinn._arguments import check_choice
 from scbinn._files import FilePath
+from scbinn._messages import described, examples, logger
 from scbinn._store import read_folder, write_folder
 
 from ._paired import t_test, wilcoxon
@@ -113,7 +114,10 @@ class CrossValidation:
             else:
                 rows[other] = *(wilcoxon(values) if test == "wilcoxon" else t_test(values, overlap)), len(values)
         columns = ["difference", "ci_low", "ci_high", "pval", "n_folds"]
-        return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(f"{model} less")
+        found = pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(f"{model} less")
+        if len(untested := found.index[found["pval"].isna()]):
+            logger.info(f"No test against {examples(untested)}: the differences do not vary between folds.")
+        return found
 
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Save as JSON and plain arrays.
@@ -168,7 +172,8 @@ class CrossValidation:
         table = self.summary()[[first, f"{first}_sd", *self.metrics[1:5:3], "n_parameters", "seconds", "n_collapsed"]]
         lines = [
             f"{params['n_repeats']} x {params['n_folds']} folds of {params['split_by']}"
-            + (", transductive" if params["transductive"] else ""),
+            + (", transductive" if params["transductive"] else "")
+            + ("" if params["target"] is None else f". AUPRC, F1, precision and recall are for {params['target']!r}"),
             table.to_string(
                 float_format="{:.3f}".format, formatters={"n_parameters": "{:,.0f}".format}, index_names=False
             ),
@@ -178,3 +183,9 @@ class CrossValidation:
         if n_undefined := self.scores.groupby(["repeat", "fold"])[first].count().eq(0).sum():
             lines.append(f"{first} is undefined in {n_undefined} fold(s): see scores['note'].")
         return "\n".join(lines)
+
+
+def check_results(cv: object) -> None:
+    """Refuse anything but the results of cross-validation."""
+    if not isinstance(cv, CrossValidation):
+        raise TypeError(f"Expected what sb.tl.cross_validate returns, not {described(cv)}.")

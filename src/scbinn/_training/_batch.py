@@ -93,7 +93,7 @@ class Batches:
 
         offset = np.concatenate([scalers[name].offset(values.absent) for name, values in cohort.values.items()])
         lacking = np.column_stack([modality.lacking for modality in modalities])
-        widths = [values.shape[1] for values in cohort.values.values()]
+        widths = [values.n_features for values in cohort.values.values()]
         spans, gapped = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=1), lacking.any(axis=0)
         return cls(regions, tickets, tiled, *map(torch.from_numpy, (offset, lacking[:, gapped], spans[gapped])))
 
@@ -128,15 +128,14 @@ class _Pieces:
     """One modality's standardised rows, sorted by patch as they are read. `lacking` marks the cells without any."""
 
     def __init__(self, values: "Values", scaler: Scaler, patches: list[Patch], n_cells: int, shelf: Shelf) -> None:
-        self.shelf, self.n_columns = shelf, values.shape[1]
+        self.shelf, self.n_columns = shelf, values.n_features
         self.row_of = np.full(n_cells, len(values.cells))
         self.row_of[values.cells] = np.arange(len(values.cells))
-        self.lacking = np.ones(n_cells, dtype=bool)
+        self.lacking = self.row_of == len(values.cells)
         self.pieces: dict[Patch, list[tuple[int, int]]] = {patch: [] for patch in patches}
         ascending, start = {patch: np.sort(self.row_of[patch.rows]) for patch in patches}, 0
         for chunk in values:
             bounds = [start, start + chunk.shape[0]]
-            self.lacking[values.cells[slice(*bounds)]] = ~scaler.was_measured(chunk)
             chunk = scaler.transform(chunk, values.absent)
             for patch, rows in ascending.items():
                 if len(here := rows[slice(*rows.searchsorted(bounds))]):

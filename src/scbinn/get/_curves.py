@@ -1,25 +1,20 @@
 """ROC and precision-recall curves, averaged over the folds."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from scbinn._arguments import chosen
+from scbinn._evaluation import CrossValidation, check_results
 from scbinn._labels import Label, class_index
 from scbinn._messages import examples
-
-if TYPE_CHECKING:
-    from scbinn._evaluation import CrossValidation
 
 _GRID = np.arange(1001) / 1000
 _Curve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, float]]
 
 
-def roc(
-    cv: "CrossValidation", *, target: Label | None = None, models: str | Sequence[str] | None = None
-) -> pd.DataFrame:
+def roc(cv: CrossValidation, *, target: Label | None = None, models: str | Sequence[str] | None = None) -> pd.DataFrame:
     """Return each model's ROC curve: the mean of its folds' curves, since different fits' probabilities do not compare.
 
     A fold counts if it holds out the class and another, and its training rows have the class.
@@ -52,7 +47,7 @@ def roc(
 
 
 def precision_recall(
-    cv: "CrossValidation", *, target: Label | None = None, models: str | Sequence[str] | None = None
+    cv: CrossValidation, *, target: Label | None = None, models: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
     """Return each model's precision-recall curve: the mean of its folds' steps, whose area is the average precision.
 
@@ -98,12 +93,13 @@ def _precision_recall(truth: np.ndarray, probability: np.ndarray) -> tuple[np.nd
 
 
 def _mean_curves(
-    cv: "CrossValidation",
+    cv: CrossValidation,
     target: Label | None,
     models: str | Sequence[str] | None,
     curve: _Curve,
     columns: tuple[str, str, str],
 ) -> pd.DataFrame:
+    check_results(cv)
     target, (x, y, area), tables = _target(cv, target), columns, []
     for name in chosen("models", models, cv.scores["model"]):
         folds = _scorable_folds(cv.predictions[cv.predictions["model"] == name], target)
@@ -117,7 +113,7 @@ def _mean_curves(
     return pd.concat(tables, ignore_index=True)
 
 
-def _target(cv: "CrossValidation", target: Label | None) -> Label:
+def _target(cv: CrossValidation, target: Label | None) -> Label:
     task, classes = cv.params["task"], cv.params["classes"]
     if task != "classification":
         raise ValueError(f"ROC and precision-recall curves are of classes, and this is {task}. Use pl.cv_scores(cv).")

@@ -7,8 +7,9 @@ import numpy as np
 
 from scbinn._data import Data
 from scbinn._encoder import Encoder
-from scbinn._messages import described
-from scbinn._stored_masks import mask_keys, read_hierarchy
+from scbinn._messages import described, logger
+from scbinn._priors import Hierarchy
+from scbinn._stored_masks import mask_keys, prior_params, read_hierarchy
 from scbinn._training import Branch
 
 from ._cases import Cases
@@ -22,6 +23,8 @@ def read_branches(data: Data, setup: Setup, encoders: Encoders) -> tuple[dict[st
     """Return the features that any branch uses, by modality, and the branches over all of those."""
     named = named_encoders(data, setup, encoders)
     hierarchies = {encoder.mask_key: read_hierarchy(data, encoder.mask_key) for encoder in named.values()}
+    for key, hierarchy in hierarchies.items():
+        _warn_of_small_units(data, key, hierarchy)
     features, positions = model_features(data, hierarchies)
     hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
     return features, {name: Branch(encoder, hierarchies[encoder.mask_key]) for name, encoder in named.items()}
@@ -63,3 +66,13 @@ def not_encoders(argument: str, value: object) -> TypeError:
         f"{argument} must be an sb.Encoder, alone or in a mapping by name, not {found}. This call takes encoders and "
         "builds its own model: pass those that describe yours, or leave them out for the default."
     )
+
+
+def _warn_of_small_units(data: Data, key: str, hierarchy: Hierarchy) -> None:
+    min_genes = prior_params(data, key)["min_genes"]
+    sizes = hierarchy.masks[0].sum(axis=1)[hierarchy.units(1)["annotated"].to_numpy()]
+    if n_small := (sizes < min_genes).sum():
+        logger.warning(
+            f"Features were dropped after the masks {key!r} were made, and {n_small:,} of {len(sizes):,} pathways now "
+            f"have fewer than min_genes={min_genes}. Run sb.pp.pathway_masks again to leave them out."
+        )

@@ -35,10 +35,6 @@ class Cases:
             column = complete_column(data, sample_key, "sample_key")
             self.samples, names = pd.factorize(plain(column), sort=True)
             self.names = pd.Index(list(names), name=sample_key)
-            if (self.samples < 0).any():
-                raise ValueError(
-                    f"sample_key={sample_key!r} is blank for some cells. Give them a sample, or drop them."
-                )
 
     def column(self, key: str, argument: str) -> pd.Series:
         """Return a value per case, or refuse a column that varies inside a sample. Missing values do not count."""

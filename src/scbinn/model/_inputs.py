@@ -33,10 +33,10 @@ def read_cohort(data: Data, state: State, *, fill_missing: bool = False) -> tupl
     """Align any data with a model's features and branches."""
     check_data(data)
     cases, values = Cases(data, state.setup.sample_key), _values(data, state, fill_missing)
-    bounds = np.cumsum([0, *(each.shape[1] for each in values.values())])
+    bounds = np.cumsum([0, *(each.n_features for each in values.values())])
     scopes = {}
     for name, (encoder, hierarchy) in state.design.branches.items():
-        measured = np.zeros(data.n_obs, dtype=bool)
+        measured = np.full(data.n_obs, isinstance(data, AnnData))  # There, even an empty cell is predicted.
         for each, start, stop in zip(values.values(), bounds, bounds[1:], strict=False):
             measured[each.cells] |= hierarchy.masks[0][:, start:stop].nnz > 0
         scopes[name] = Scope(measured & chosen_cells(data, encoder), encoder.conv is not None)
@@ -84,7 +84,7 @@ def read_inputs(
 
 
 def _values(data: Data, state: State, fill_missing: bool) -> dict[str, Values]:
-    ours, theirs = list(state.features), modalities(data)
+    ours, theirs, setup = list(state.features), modalities(data), state.setup
     # A lone modality needs no name.
     own_name = {ours[0]: next(iter(theirs))} if len(ours) == len(theirs) == 1 and "" in {*ours, *theirs} else {}
     lacking = [name for name in ours if own_name.get(name, name) not in theirs]
@@ -109,7 +109,8 @@ def _values(data: Data, state: State, fill_missing: bool) -> dict[str, Values]:
         else:
             there = own_name.get(name, name)
             positions = features.locate(theirs[there], name, fill_missing=fill_missing)
-            values[name] = Values(theirs[there], state.setup.layer_of(name), positions, modality_rows(data, there))
+            found = Values(theirs[there], setup.layer_of(name), positions, modality_rows(data, there))
+            values[name] = found.without_padding(antibodies=features.antibodies or setup.normalize_of(name) == "clr")
     return values
 
 
@@ -135,7 +136,8 @@ def _report_gaps(cases: Cases, cohort: Cohort, noun: str) -> None:
     for name, values in cohort.values.items():
         if n_lacking := cohort.is_read.sum() - cohort.is_read[values.cells].sum():
             logger.info(
-                f"{n_lacking:,} cells lack {name!r}. It is marked missing in them, and sits at the training mean."
+                f"{n_lacking:,} cells lack {repr(name) if name else 'values'}. That is marked missing, and sits at the "
+                "training mean."
             )
     if n_unread := (~cohort.is_read).sum():
         logger.info(f"No branch reads {n_unread:,} of the {len(cohort.order):,} cells.")
@@ -144,15 +146,19 @@ def _report_gaps(cases: Cases, cohort: Cohort, noun: str) -> None:
 
 
 def _check_values(name: str, values: Values, cells: np.ndarray, scaler: Scaler, check_scale: bool) -> None:
-    profile, normalized = Survey(values.among(cells)).profile(), scaler.method is not None
-    if normalized and profile.negative:
+    profile = Survey(values.among(cells)).profile()
+    if scaler.method and profile.negative:
         raise ValueError(
             f"The model was trained on counts, but this data has negative values{of(name)}. Pass the counts."
         )
-    reason = scaler.profile.conflict(profile, normalized=normalized, measured=scaler.measured_share(values.absent))
+    reason = scaler.profile.conflict(profile, method=scaler.method, measured=scaler.measured_share(values.absent))
     if check_scale and reason:
         raise ValueError(
             f"The data{of(name)} is on another scale than the model was trained on: {reason}. Prepare it as the "
             "training data was prepared. If it is, and the difference is real, pass check_scale=False."
         )
+    # A patient may have no mutation, but hardly no expression.
+    is_calls = scaler.profile.whole and not scaler.profile.are_counts
+    if cells[values.cells].any() and scaler.profile.n_values and not (profile.n_values or profile.missing or is_calls):
+        logger.warning(f"All values{of(name)} are zero, and are read as no expression. Is this the right layer?")
     profile.report_missing(name)

@@ -9,7 +9,9 @@ from scbinn._graphs import knn_params
 from scbinn._labels import plain
 from scbinn._messages import logger
 
-_PERSON_COLUMN = re.compile(r"(donor|patient|subject|individual|participant)s?([_. ]?(id|name|key))?", re.IGNORECASE)
+_PERSON_COLUMN = re.compile(
+    r"(donor|patient|subject|individual|participant|mouse|animal)s?([_. ]?(id|name|key))?", re.IGNORECASE
+)
 
 
 def check_graph_grouping(data: Data, graph_key: str, labels_key: str, units: list[str]) -> None:
@@ -32,15 +34,29 @@ def check_graph_grouping(data: Data, graph_key: str, labels_key: str, units: lis
 
 def warn_of_split_people(data: Data, unit: str) -> None:
     """Warn if one person has several of the units that are held out one by one."""
-    codes = _codes(data, [unit])
-    for column in keys(data, "obs"):
-        if _is_person(column):
-            if not _determines(plain(obs_column(data, column, "column")), codes):
-                logger.warning(
-                    f"One {column!r} has several {unit!r}, and may be on both sides of a split, which flatters scores. "
-                    f"Pass group_key={column!r} to keep each together."
-                )
-            return
+    if (column := _person_column(data)) and not _determines(_people(data, column), _codes(data, [unit])):
+        logger.warning(
+            f"One {column!r} has several {unit!r}, and may be on both sides of a split, which flatters scores. "
+            f"Pass group_key={column!r} to keep each together."
+        )
+
+
+def check_independent(data: Data) -> None:
+    """Refuse rows that are said to be a person each, if `obs` says otherwise. All may be of one person."""
+    if (column := _person_column(data)) and 1 < (people := _people(data, column)).nunique() < people.count():
+        raise ValueError(
+            f"independent_rows=True says that each row is its own patient, but {people.count():,} rows share "
+            f"{people.nunique():,} values of {column!r}. Split at random, even meaningless labels would score well. "
+            f"Pass group_key={column!r} to the setup."
+        )
+
+
+def _person_column(data: Data) -> str | None:
+    return next(filter(_is_person, keys(data, "obs")), None)
+
+
+def _people(data: Data, column: str) -> pd.Series:
+    return plain(obs_column(data, column, "column"))
 
 
 def _is_person(column: str) -> bool:

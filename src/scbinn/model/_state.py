@@ -15,7 +15,7 @@ from scbinn._labels import Label
 from scbinn._priors import Hierarchy, boolean_matrix
 from scbinn._scale_check import ValueProfile
 from scbinn._scaling import Scaler
-from scbinn._stored_masks import mask_params, masked
+from scbinn._stored_masks import prior_params
 from scbinn._training import Branch, ClassMeans, Design, Fitted, Network, Task, seeded
 
 from ._branches import Encoders, read_branches
@@ -48,7 +48,7 @@ class State:
         features, branches = read_branches(data, setup, encoders)
         design = Design(branches, setup.sample_key is not None, int(n_hidden), float(fusion_dropout))
         keys = [branch.encoder.mask_key for branch in branches.values()]
-        priors = {key: mask_params(next(iter(masked(data, key).values())), key) for key in keys}
+        priors = {key: prior_params(data, key) for key in keys}
         outcome = Cases(data, setup.sample_key).outcome(setup)
         return cls(setup, features, design, priors, outcome.task, outcome.classes)
 

@@ -1,19 +1,16 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from scbinn import get
+from scbinn._evaluation import CrossValidation
 from scbinn._labels import Label
 
 from ._canvas import text_width
 from ._figure import POINTS_PER_INCH, open_frame, placed_axes
 from ._labels import distinct
 from ._style import METRIC_NAMES, NEUTRAL, mean_and_sd, wrapped
-
-if TYPE_CHECKING:
-    from scbinn._evaluation import CrossValidation
 
 _COLORS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#7b4fa3"]
 # Of networks and of baselines. The second is for when the colours run out.
@@ -22,7 +19,7 @@ _FONT_SIZE = 8.0
 
 
 def roc(
-    cv: "CrossValidation",
+    cv: CrossValidation,
     *,
     target: Label | None = None,
     models: str | Sequence[str] | None = None,
@@ -53,7 +50,7 @@ def roc(
 
 
 def precision_recall(
-    cv: "CrossValidation",
+    cv: CrossValidation,
     *,
     target: Label | None = None,
     models: str | Sequence[str] | None = None,
@@ -86,7 +83,7 @@ def _curves(
     table: pd.DataFrame,
     columns: tuple[str, str, str],
     chance: tuple[float, float],
-    cv: "CrossValidation",
+    cv: CrossValidation,
     ax: Axes | None,
 ) -> Axes:
     (x, y, area), models = columns, table.drop_duplicates("model").set_index("model")
@@ -107,7 +104,8 @@ def _curves(
         style = {"linestyle": _DASHES[simple][lap % 2], "linewidth": 1 if simple else 1.7, "zorder": 2 if simple else 3}
         ax.plot(points[x], points[y], color=_COLORS[color], label=labels[name], **style)
     ax.plot((0, 1), chance, color=NEUTRAL, linestyle=":", linewidth=1, zorder=1, label=f"{sum(chance) / 2:.3f}  Chance")
-    ax.legend(title=title, fontsize=_FONT_SIZE, title_fontsize=_FONT_SIZE, alignment="left", frameon=False, **place)
+    fonts: dict = {"fontsize": _FONT_SIZE, "title_fontsize": _FONT_SIZE}
+    ax.legend(title=title, alignment="left", frameon=False, handlelength=2, **fonts, **place)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.set_title(wrapped(str(models["target"].iloc[0]), 30, 2))
     open_frame(ax)

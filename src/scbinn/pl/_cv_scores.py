@@ -1,33 +1,30 @@
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from scbinn._arguments import check_choice
+from scbinn._evaluation import CrossValidation, check_results
 
 from ._canvas import text_width
 from ._figure import new_axes, open_frame, size_in_points
 from ._labels import distinct
-from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, TOWARDS
-
-if TYPE_CHECKING:
-    from scbinn._evaluation import CrossValidation
+from ._style import AGAINST, LOWER_IS_BETTER, METRIC_NAMES, NEUTRAL, ONE_CLASS, TOWARDS, wrapped
 
 _MARKS: dict[str, dict] = {
     "Fold": {"marker": "o", "markersize": 3.5, "markeredgewidth": 0, "color": "#333333", "linestyle": ""},
     "Collapsed fold": {"marker": "x", "markersize": 5, "markeredgewidth": 1.3, "color": TOWARDS, "linestyle": ""},
-    "Mean": {"marker": "|", "markersize": 13, "markeredgewidth": 1.6, "color": "black", "linestyle": ""},
+    "Mean": {"marker": "|", "markersize": 20, "markeredgewidth": 1.3, "color": "black", "linestyle": ""},
 }
+_CHANCE = {"auroc": 0.5, "c_index": 0.5, "r2": 0.0}
 _FILLS = {"Network": (AGAINST, 0.4), "Baseline": (NEUTRAL, 0.25)}
 
 
-def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+def cv_scores(cv: CrossValidation, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a violin of each model's `cv.scores`, best first, with every fold and the mean.
 
     Baselines are grey and in italics. A cross is a fold in which all cases got the same class or value. A model that
-    lacks a score in some folds says in how many it has one.
+    lacks a score in some folds says in how many it has one. A dotted line marks chance, if the scores reach it.
 
     Parameters
     ----------
@@ -47,6 +44,7 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
     >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
     >>> ax = sb.pl.cv_scores(cv, metric="auprc")
     """
+    check_results(cv)
     metric = cv.metrics[0] if metric is None else metric
     check_choice("metric", metric, cv.metrics)
     by_model = cv.scores.groupby("model", sort=False)
@@ -75,8 +73,12 @@ def cv_scores(cv: "CrossValidation", *, metric: str | None = None, ax: Axes | No
             ax.text(1.01, row, note, transform=ax.get_yaxis_transform(), fontsize=7, va="center", linespacing=1)
         shown |= {kind, "Collapsed fold"} if collapsed.any() else {kind}
 
+    low, high = ax.get_xlim()
+    if low < _CHANCE.get(metric, np.nan) < high:
+        ax.axvline(_CHANCE[metric], color=NEUTRAL, linestyle=":", linewidth=1, zorder=0)
     _legend(ax, shown)
-    ax.set(xlabel=METRIC_NAMES[metric], ylim=(len(means) - 0.45, -0.55))
+    of_class = f" for {cv.params['target']}" if metric in ONE_CLASS and cv.params["target"] is not None else ""
+    ax.set(xlabel=wrapped(METRIC_NAMES[metric] + of_class, 40, 1), ylim=(len(means) - 0.45, -0.55))
     ax.locator_params(axis="x", nbins=5)
     ax.tick_params(axis="y", length=0)
     open_frame(ax)
@@ -99,4 +101,13 @@ def _legend(ax: Axes, shown: set[str]) -> None:
         *(Line2D([], [], label=mark, **style) for mark, style in _MARKS.items() if mark in shown),
     ]
     spacing = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "borderaxespad": 0.2, "borderpad": 0.6}
-    ax.legend(handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=5, fontsize=8, frameon=False, **spacing)
+    ax.legend(
+        handles=handles,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=5,
+        fontsize=8,
+        markerscale=0.8,
+        frameon=False,
+        **spacing,
+    )

@@ -1,23 +1,20 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from scbinn._arguments import chosen
+from scbinn._evaluation import CrossValidation, check_results
 
 from ._canvas import canvas, text_width
 from ._labels import distinct
-from ._style import LOWER_IS_BETTER, METRIC_NAMES, mean_and_sd, number
-
-if TYPE_CHECKING:
-    from scbinn._evaluation import CrossValidation
+from ._style import LOWER_IS_BETTER, METRIC_NAMES, ONE_CLASS, mean_and_sd, number, wrapped
 
 _FONT_SIZE, _LINE, _PAD, _GAP = 8.0, 9.5, 5.0, 11.0
 
 
-def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
+def cv_table(cv: CrossValidation, *, metrics: str | Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
     """Draw `cv.summary()` as a table: mean ± SD over the folds, and the parameters and seconds of a fit.
 
     The best of each metric is bold, as is any that rounds to the same. Baselines are in italics, and a dagger marks
@@ -41,10 +38,13 @@ def cv_table(cv: "CrossValidation", *, metrics: str | Sequence[str] | None = Non
     >>> cv = sb.tl.cross_validate(adata, n_folds=2, n_repeats=1, baselines=False, max_epochs=30)
     >>> ax = sb.pl.cv_table(cv, metrics=["auroc", "f1"])
     """
+    check_results(cv)
     metrics = cv.metrics[:3] if metrics is None else chosen("metrics", metrics, cv.metrics)
     summary = cv.summary().sort_values(metrics[0], ascending=metrics[0] in LOWER_IS_BETTER, kind="stable")
     cells, bold = _cells(summary, metrics)
     notes = ["Mean ± SD over folds."]
+    if cv.params["target"] is not None and ONE_CLASS.intersection(metrics):
+        notes += [wrapped(f"Positive class: {cv.params['target']}.", 45, 1)]
     notes += ["Baselines in italics."] * bool(cv.params["baselines"])
     notes += ["† Collapsed in some folds."] * bool(summary["n_collapsed"].any())
 

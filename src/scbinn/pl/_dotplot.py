@@ -11,7 +11,7 @@ from scbinn._data import Data
 from scbinn.get._gather import UNANNOTATED
 from scbinn.get._stored import read_params
 
-from ._figure import new_axes, size_in_points
+from ._figure import color_key, new_axes, size_in_points
 from ._labels import distinct, name_rows
 from ._style import DIVERGING, NEUTRAL, literal, wrapped
 
@@ -90,9 +90,8 @@ def dotplot(
     # Its width is in inches, since a share of the Axes would change while the layout makes room for it.
     inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
     inset = ax.inset_axes((0.2, 0, 0.14, 0.45), transform=blended_transform_factory(inches, ax.transAxes))
-    bar = ax.figure.colorbar(dots, cax=inset, extend="both" if np.abs(scores).max() > limit else "neither")
-    bar.set_label(literal(f"Mean contribution\nto {params['quantity']}"), fontsize=9)
-    bar.ax.tick_params(labelsize=8)
+    label = literal(f"Mean contribution\nto {params['quantity']}")
+    color_key(ax, dots, label, cax=inset, extend="both" if np.abs(scores).max() > limit else "neither")
     handles = [
         Line2D([], [], linestyle="", marker="o", markersize=area(share) ** 0.5, color=NEUTRAL, label=f"{share:.0%}")
         for share in [0, 0.5, 1]

@@ -5,9 +5,11 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 POINTS_PER_INCH = 72
+_FONT_SIZE = 10
 
 
 class PaperFigure(Figure):
@@ -22,12 +24,20 @@ class PaperFigure(Figure):
 
 def new_axes(width: float, height: float, *, layout: str = "constrained") -> Axes:
     """Make a figure of so many inches, whose layout leaves room for labels."""
-    return plt.figure(figsize=(width, height), layout=layout, FigureClass=PaperFigure).add_subplot()
+    return _sized(plt.figure(figsize=(width, height), layout=layout, FigureClass=PaperFigure).add_subplot())
 
 
 def placed_axes(width: float, height: float, box: tuple[float, float, float, float]) -> Axes:
     """Make a figure of so many inches with Axes at a fixed left, bottom, width and height, as shares of it."""
-    return plt.figure(figsize=(width, height), layout="none", FigureClass=PaperFigure).add_axes(box)
+    return _sized(plt.figure(figsize=(width, height), layout="none", FigureClass=PaperFigure).add_axes(box))
+
+
+def color_key(ax: Axes, colors: ScalarMappable, label: str, **options: Any) -> None:
+    """Add a colour bar. `options` are matplotlib's, and say where."""
+    bar = ax.figure.colorbar(colors, ax=ax, **options)
+    bar.set_label(label, fontsize=9)
+    bar.ax.tick_params(labelsize=8)
+    bar.outline.set_linewidth(0)
 
 
 def size_in_points(ax: Axes) -> tuple[float, float]:
@@ -47,3 +57,11 @@ def no_frame(ax: Axes) -> None:
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.grid(visible=False)
+
+
+def _sized(ax: Axes) -> Axes:
+    """Give labels the size that the figure has room for. Scanpy's settings make them far larger."""
+    ax.tick_params(labelsize=_FONT_SIZE)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize(_FONT_SIZE)
+    return ax

@@ -46,5 +46,5 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     open_frame(ax)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize=9, handlelength=2)
     return ax

@@ -7,7 +7,7 @@ from scbinn._data import Data
 from scbinn._homophily import homophily_scores, labelled_edges
 
 from ._canvas import text_width
-from ._figure import new_axes, no_frame, size_in_points
+from ._figure import color_key, new_axes, no_frame, size_in_points
 from ._labels import distinct
 from ._style import number
 
@@ -48,6 +48,6 @@ def homophily(data: Data, labels_key: str, *, graph_key: str, ax: Axes | None = 
     ax.set(xlabel="Class of the sender", ylabel="Class of the receiver")
     figures = ", ".join(f"{name} {number(scores[name], 2)}" for name in ["edge", "chance", "adjusted"])
     ax.set_title(f"Homophily\n{figures}", fontsize=10)
-    ax.figure.colorbar(image, ax=ax, label="Share of senders", fraction=0.046, pad=0.04).outline.set_visible(False)
+    color_key(ax, image, "Share of senders", fraction=0.046, pad=0.04)
     no_frame(ax)
     return ax

@@ -12,7 +12,7 @@ from scbinn import _slots
 from scbinn._data import Data, lookup
 from scbinn.get._stored import Part, read_params, read_scores
 
-from ._figure import new_axes
+from ._figure import color_key, new_axes
 from ._labels import distinct
 from ._sections import sections
 from ._style import DIVERGING, literal, wrapped
@@ -104,9 +104,8 @@ def spatial(
     ax.set_axis_off()
     ax.set_title(wrapped(units["name"].iloc[0], 45, 2))
     params = read_params(data, key)
-    bar = ax.figure.colorbar(spots, ax=ax, shrink=0.6, extend="both" if sizes.max() > limit else "neither")
-    towards = wrapped(f"towards {params['target']}", 35, 1)
-    bar.set_label(literal(f"{_PARTS[part]} to {params['quantity']}\n") + towards)
+    label = literal(f"{_PARTS[part]} to {params['quantity']}\n") + wrapped(f"towards {params['target']}", 35, 1)
+    color_key(ax, spots, label, shrink=0.6, extend="both" if sizes.max() > limit else "neither")
     return ax
 
 

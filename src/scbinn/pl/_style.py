@@ -18,6 +18,7 @@ METRIC_NAMES = {
     "c_index": "C-index",
 }
 LOWER_IS_BETTER = {"mae"}
+ONE_CLASS = {"auprc", "f1", "precision", "recall"}  # Of two classes, these depend on which is the target.
 
 
 def literal(text: str) -> str:

@@ -13,6 +13,7 @@ from scbinn._priors import Matching, Ontology, match_features
 from scbinn._stored_masks import mask_keys
 
 _MAX_ROW_NUMBER = 100_000
+_GENE_MODALITIES = {"rna", "mrna", "gex"}
 
 
 class Matched(NamedTuple):
@@ -33,7 +34,7 @@ def match_modalities(
     synonyms: Mapping[str, str | Sequence[str]] | None,
     antibodies: bool | Mapping[str, bool] | None,
 ) -> dict[str, Matched]:
-    """Match the `chosen` modalities. Some may match nothing, as microRNAs do, but not all."""
+    """Match the `chosen` modalities. Some may match nothing, as microRNAs do, but not all, nor the RNA."""
     modalities = {name: _data.modalities(data)[name] for name in chosen}
     columns, panels = (
         _data.by_modality(data, gene_symbols, "gene_symbols"),
@@ -58,13 +59,14 @@ def match_modalities(
         likely = likely or (matching.organism if matching.n_matched else None)
         params = {"organism": matching.organism, "gene_symbols": columns[name], "antibodies": panels[name]}
         matched[name] = Matched(names[name], matching, params)
-    if likely is None:
-        name, first = next(iter(matched.items()))
-        raise ValueError(
-            f"No feature matches a gene of the ontology. {_source(name, columns[name])} has {examples(first.names)}; "
-            f"the ontology has {examples(ontology.annotations['gene'].unique())}. The names were read as organism="
-            f"{first.matching.organism!r}. Set organism=, gene_symbols= or synonyms=."
-        )
+    for name, each in matched.items():
+        if not each.matching.n_matched and (likely is None or name.lower() in _GENE_MODALITIES):
+            raise ValueError(
+                f"No feature matches a gene of the ontology. {_source(name, columns[name])} has "
+                f"{examples(each.names)}; the ontology has {examples(ontology.annotations['gene'].unique())}. The "
+                f"names were read as organism={each.matching.organism!r}. Set organism=, gene_symbols= or synonyms="
+                + (", or leave it out with modalities=." if likely else ".")
+            )
     return {name: matched[name] for name in chosen}
 
 

@@ -13,6 +13,7 @@ from scbinn._messages import examples
 from scbinn._training import sides
 from scbinn.model._binn import BINN
 from scbinn.model._inputs import Inputs
+from scbinn.model._state import State
 
 SIDES: list[Label] = ["low", "high"]
 
@@ -22,6 +23,14 @@ def target_index(classes: list[Label], target: Label | None) -> int:
     if target is None and len(classes) > 2:
         raise ValueError(f"Say which class to explain with target=. The classes: {examples(classes, 30)}.")
     return 1 if target is None else class_index(target, classes or SIDES, "target")
+
+
+def target_name(state: State, index: int) -> str:
+    """Name the class or side to explain, so that it makes sense alone in a title."""
+    if not state.classes:
+        return f"{SIDES[index]} {state.columns[0]}"
+    label = state.classes[index]
+    return label if isinstance(label, str) else f"{state.setup.labels_key} = {label}"
 
 
 def reference_classes(classes: list[Label], target: int, reference: Label | Sequence[Label] | None) -> np.ndarray:
@@ -62,11 +71,10 @@ def explained_cases(
 
 def wording(model: BINN, classes: list[Label], index: int, others: np.ndarray, method: str) -> dict[str, Any]:
     """Say what is explained, and against what."""
-    setup, output, label = model._state.setup, model._state.columns[0], classes[index]
-    named = label if isinstance(label, str) else f"{setup.labels_key} = {label}"
+    setup, output = model._state.setup, model._state.columns[0]
     start = "training cells" if method == "shap" else "the mean training cell"
     return {
-        "target": named if model.classes else f"{label} {output}",
+        "target": target_name(model._state, index),
         "quantity": "log-odds" if model.classes else "log hazard" if model.task == "survival" else output,
         "method": method,
         "reference": f"{start} of {examples(np.array(classes, dtype=object)[others], len(classes))}",

@@ -72,7 +72,8 @@ def cross_validate(
     n_top_features
         As in `model.BINN.train`. The baselines get the same features.
     independent_rows
-        Says that each row is its own patient, so that rows may be split at random.
+        Says that each row is its own patient, so that rows may be split at random. It is refused if a donor or
+        patient column of `obs` says otherwise.
     target
         Of two classes, the one whose AUPRC, F1, precision and recall are reported. By default the second in sorted
         order. With more classes they are averaged.
@@ -100,7 +101,7 @@ def cross_validate(
     [['BINN', 0, 1.0], ['BINN', 1, 1.0]]
     """
     setup, generator = Setup.read(data), np.random.default_rng(rng)
-    unit, options = split_by(setup, independent_rows), fit_options(n_top_features=n_top_features, **train_args)
+    unit, options = split_by(data, setup, independent_rows), fit_options(n_top_features=n_top_features, **train_args)
     networks = _networks(data, setup, models, ablations)
     keys = dict.fromkeys(encoder.mask_key for branches in networks.values() for encoder in branches.values())
     everything = {key: Encoder(key, conv=None if setup.graph_key is None else "gcn") for key in keys}
@@ -117,7 +118,8 @@ def cross_validate(
     if target is not None and len(outcome.classes) != 2:
         raise ValueError("target= picks one of two classes, and these labels are not two classes. Leave it out.")
     positive = 1 if target is None else class_index(target, outcome.classes, "target")
-    recipe = None if transductive else graph_recipe(data, setup, problems)
+    uses_graph = any(problem.cohort.graph is not None for problem in problems.values())
+    recipe = graph_recipe(data, setup) if uses_graph and not transductive else None
     study = Study(
         problems, simple, dict.fromkeys(problems, options), folds, recipe, transductive, int(generator.integers(2**31))
     )

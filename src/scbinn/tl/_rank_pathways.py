@@ -19,7 +19,7 @@ from scbinn.model._inputs import read_problem
 from scbinn.model._state import State
 
 from ._attribution_tables import node_tables
-from ._contrast import target_index
+from ._contrast import target_index, target_name
 from ._fit_options import fit_options
 from ._ranking_fits import Ranking
 from ._study import split_by
@@ -61,14 +61,14 @@ def rank_pathways(
     n_seeds, n_permutations
         Each is a fit. No p-value can be below `1 / (n_permutations + 1)`.
     independent_rows, n_jobs, checkpoint, progress_bar, rng, train_args
-        As in `cross_validate`.
+        As in `cross_validate`. Do not cut `max_epochs` to save time: half-trained networks rank other pathways first.
 
     Returns
     -------
     A frame by term id: `name`; `score`, as in `get.attributions` and averaged over the seeds; its 95% interval over
     seeds, `ci_low` to `ci_high`; `null`, the median score under permuted labels; `pval`; `padj`, the false discovery
-    rate; `n_features`; the `genes` that add most to it; and `same_as`, the names of the terms that have nearly the
-    same measured features. Significant terms come first, and then the order is by score.
+    rate; `n_features`; the `genes` that add most to it; `same_as`, the names of the terms that have nearly the same
+    measured features; and the `target`. Significant terms come first, and then the order is by score.
 
     Examples
     --------
@@ -85,19 +85,23 @@ def rank_pathways(
     check_count("n_seeds", n_seeds)
     check_count("n_permutations", n_permutations)
     state, generator, options = State.of(data, encoders), np.random.default_rng(rng), fit_options(**train_args)
-    unit, problem = split_by(state.setup, independent_rows), read_problem(data, state)[1]
+    unit, problem = split_by(data, state.setup, independent_rows), read_problem(data, state)[1]
     if any(branch.encoder.mask != "prior" for branch in state.design.branches.values()):
         raise ValueError("The units of a dense or shuffled mask are not pathways, so there are none to rank.")
     nodes, outcome = node_tables(state.features, state.design), problem.outcome
     check_choice("level", level, range(1, len(next(iter(nodes.values())))))
     check_portable(problem, n_jobs)
     index, (terms, members) = target_index(outcome.classes, target), _terms(nodes, problem, level)
+    named = target_name(state, index)
 
     n_drawn = max(n_permutations, _MIN_TO_TEST)
     permuted = relabellings(outcome, problem.cohort.case_order, n_drawn, index, generator, pooled=state.design.pooled)
     if min(n_permutations, len(permuted)) < _MIN_TO_TEST:
         _warn_of_no_power(len(permuted), unit)
     outcomes, seed = [outcome] * n_seeds + permuted[:n_permutations], int(generator.integers(2**31))
+    logger.info(
+        f"Ranking pathways for {named!r}: {n_seeds} fits, and {len(outcomes) - n_seeds} on labels permuted by {unit}."
+    )
     ranking = Ranking(problem, outcomes, state.features, options, index, level, seed)
     shared = joblib.hash((problem.mark, repr(options), index, level, seed))
     marks = {job: f"{shared} {job} {joblib.hash(each)}" for job, each in enumerate(outcomes)}
@@ -114,7 +118,7 @@ def rank_pathways(
     )
     carried = carried.groupby(["term", "feature"], as_index=False)["flow"].sum().query("flow > 0")
     leading = carried.sort_values("flow", ascending=False, kind="stable").groupby("term").head(_N_GENES)
-    genes = leading["feature"].map(features).groupby(leading["term"]).agg(list)
+    genes = leading["feature"].map(features).groupby(leading["term"]).agg(", ".join)
     table = terms.assign(
         score=score,
         ci_low=score - margin,
@@ -123,8 +127,9 @@ def rank_pathways(
         pval=pval,
         padj=padj,
         n_features=members.sum(axis=1),
-        genes=[genes.get(term, []) for term in terms.index],
+        genes=[genes.get(term, "") for term in terms.index],
         same_as=_same_as(members, terms["name"].to_numpy()),
+        target=named,
     )
     return table.iloc[np.lexsort((-score, padj >= _LEVEL))]
 
@@ -150,10 +155,10 @@ def _terms(
     return table[kept].set_index("id")[["name"]], sparse.vstack(reaches, "csr")[kept].astype(int)
 
 
-def _same_as(members: sparse.csr_array, names: np.ndarray) -> list[list[str]]:
+def _same_as(members: sparse.csr_array, names: np.ndarray) -> list[str]:
     common, sizes = (members @ members.T).tocoo(), members.sum(axis=1)
     alike = (common.data >= _MIN_OVERLAP * (sizes[common.row] + sizes[common.col] - common.data)) & (
         common.row != common.col
     )
-    others = pd.Series(names[common.col[alike]]).groupby(common.row[alike]).agg(sorted)
-    return [others.get(term, []) for term in range(len(names))]
+    others = pd.Series(names[common.col[alike]]).groupby(common.row[alike]).agg(lambda each: "; ".join(sorted(each)))
+    return [others.get(term, "") for term in range(len(names))]

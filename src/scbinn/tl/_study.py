@@ -10,28 +10,32 @@ import pandas as pd
 
 from scbinn._arguments import check_count
 from scbinn._data import Data
-from scbinn._evaluation._folds import assign_folds, n_units
+from scbinn._evaluation._folds import folds_in_order, n_units
 from scbinn._evaluation._many import check_portable, run_all
 from scbinn._evaluation._metrics import fold_scores
 from scbinn._evaluation._study import Fit, Study
 from scbinn._files import FilePath
-from scbinn._graphs import knn_params
+from scbinn._graphs import knn_params, read_graph
 from scbinn._knn import KnnRecipe
 from scbinn._messages import logger
 from scbinn._training import Problem
 from scbinn.model._cases import Cases
+from scbinn.model._leaks import check_independent
 from scbinn.model._setup import Setup
 
 
-def split_by(setup: Setup, independent_rows: bool) -> str:
+def split_by(data: Data, setup: Setup, independent_rows: bool) -> str:
     """Name what is held out whole, or refuse to split cells at random."""
-    if (key := setup.group_key or setup.sample_key) is None and not independent_rows:
+    if key := setup.group_key or setup.sample_key:
+        return repr(key)
+    if not independent_rows:
         raise ValueError(
             "No group_key or sample_key is set, so this would split rows at random. Cells of one donor or section "
             "are alike, and would inflate every result. Pass group_key= to the setup or, if each row is its own "
             "patient, independent_rows=True."
         )
-    return "rows" if key is None else repr(key)
+    check_independent(data)
+    return "rows"
 
 
 def on_common_cases(problems: Mapping[str, Problem]) -> dict[str, Problem]:
@@ -53,13 +57,12 @@ def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: n
     check_count("n_folds", n_folds, 2)
     check_count("n_repeats", n_repeats)
     outcome, order = problem.outcome, problem.cohort.case_order
-    strata, groups = outcome.strata(outcome.known)[order], None if outcome.groups is None else outcome.groups[order]
+    strata, groups = outcome.strata(outcome.known), outcome.groups
     if (most := n_units(strata, groups)) < n_folds:
         remedy = f"Pass n_folds={most}." if most > 1 else "Cross-validation needs at least two."
         raise ValueError(f"n_folds={n_folds} is more than the {most} labelled group(s) of {unit}. {remedy}")
-    folds = np.empty((n_repeats, len(order)), dtype=int)
+    folds = np.stack([folds_in_order(order, strata, groups, n_folds, rng) for _ in range(n_repeats)])
     for repeat in folds:
-        repeat[order] = assign_folds(strata, groups, n_folds, rng)
         for fold in range(n_folds):
             if not outcome.is_learnable(repeat != fold):
                 raise ValueError(
@@ -75,15 +78,19 @@ def make_folds(problem: Problem, n_folds: int, n_repeats: int, unit: str, rng: n
     return folds
 
 
-def graph_recipe(data: Data, setup: Setup, problems: Mapping[str, Problem]) -> KnnRecipe | None:
-    """Return how to build the graph again, if it is used and `pp.neighbors` made it."""
-    if setup.graph_key is None or all(problem.cohort.graph is None for problem in problems.values()):
+def graph_recipe(data: Data, setup: Setup) -> KnnRecipe | None:
+    """Return how to build the graph again, if it is still as `pp.neighbors` makes it."""
+    if (key := setup.graph_key) is None or (params := knn_params(data, key)) is None:
         return None
-    if (params := knn_params(data, setup.graph_key)) is None:
+    if not (recipe := KnnRecipe.of(data, **params)).made(read_graph(data, key)):
+        logger.warning(
+            f"The graph {key!r} or the data has changed since sb.pp.neighbors, so the graph is used as it is, less the "
+            "edges from held-out rows. Unless you edited it on purpose, build it again, and each fold gets its own."
+        )
         return None
     given = f" {params['use_rep']!r} itself is taken as it is." if "use_rep" in params else ""
-    logger.info(f"The graph {setup.graph_key!r} is built again in each fold, without the held-out rows.{given}")
-    return KnnRecipe.of(data, **params)
+    logger.info(f"The graph {key!r} is built again in each fold, without the held-out rows.{given}")
+    return recipe
 
 
 def run_study(

@@ -4,6 +4,8 @@ from scbinn._data import Data
 from scbinn.model import BINN
 from scbinn.model._branches import Encoders
 
+from ._fit_options import check_train_args
+
 
 def train(data: Data, encoders: Encoders = None, **train_args: Any) -> BINN:
     """Build a model and train it.
@@ -25,6 +27,7 @@ def train(data: Data, encoders: Encoders = None, **train_args: Any) -> BINN:
     >>> len(model.history)
     30
     """
+    check_train_args(train_args)
     model = BINN(data, encoders)
     model.train(**train_args)
     return model

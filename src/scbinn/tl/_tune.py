@@ -62,7 +62,7 @@ def tune(
 
     Returns
     -------
-    The trained model. Its `trials` has a row per trial, best first: the mean score, and the settings that were changed.
+    The trained model. Its `trials` has a row per trial, best first: the mean score, and the settings in `space`.
 
     Examples
     --------
@@ -76,7 +76,7 @@ def tune(
     """
     check_count("n_trials", n_trials)
     setup, generator = Setup.read(data), np.random.default_rng(rng)
-    unit, branches = split_by(setup, independent_rows), named_encoders(data, setup, encoders)
+    unit, branches = split_by(data, setup, independent_rows), named_encoders(data, setup, encoders)
     space = {name: each for name, each in _SPACE.items() if name not in train_args} if space is None else space
     distributions = {name: _distribution(name, choices) for name, choices in space.items()}
 
@@ -93,26 +93,24 @@ def tune(
     metric = metric or METRICS[start.outcome.task][0]
     check_choice("metric", metric, METRICS[start.outcome.task])
     folds, seed = make_folds(start, n_folds, 1, unit, generator), int(generator.integers(2**31))
+    recipe = graph_recipe(data, setup) if start.cohort.graph is not None or any(space.get("conv", [])) else None
 
     def score(settings: Mapping[str, Any]) -> float:
         trial_encoders, arguments = configured(settings)
         with quietly():
             problem = read_problem(data, State.of(data, trial_encoders))[1]
             problems = {"trial": on_common_cases({"start": start, "trial": problem})["trial"]}
-            study = Study(
-                problems,
-                {},
-                {"trial": fit_options(**arguments)},
-                folds,
-                graph_recipe(data, setup, problems),
-                False,
-                seed,
-            )
+            study = Study(problems, {}, {"trial": fit_options(**arguments)}, folds, recipe, False, seed)
             scores = run_study(study, cases, 1, n_jobs=n_jobs, checkpoint=checkpoint, progress_bar=False)[0]
         if scores[metric].isna().all():
             raise ValueError(f"{metric} is undefined in every fold. {scores['note'].iloc[0]} Lower n_folds.")
         return float(scores[metric].mean())
 
+    first = vars(next(iter(branches.values()))) | vars(fit_options(**train_args))
+    shared = [
+        name for name in space if all(getattr(each, name, first[name]) == first[name] for each in branches.values())
+    ]
+    given = {name: first[name] for name in shared}
     search, rows, tried_settings = _search(seed, minimize=metric == "mae"), [], []
     for number in tqdm(range(n_trials), desc="Trials", disable=not progress_bar):
         trial = search.ask(distributions) if number else None
@@ -120,7 +118,7 @@ def tune(
             name: space[name][value] if isinstance(space[name], list) else value
             for name, value in (trial.params if trial else {}).items()
         }
-        rows.append({metric: score(settings), **settings})
+        rows.append({metric: score(settings), **(settings or given)})
         tried_settings.append(settings)
         if trial:
             search.tell(trial, rows[-1][metric])

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from scbinn._arguments import check_count
 from scbinn._messages import described
 from scbinn.kg._align import Alignment
-from scbinn.pl._figure import new_axes, no_frame, size_in_points
+from scbinn.pl._figure import color_key, new_axes, no_frame, size_in_points
 from scbinn.pl._labels import distinct, name_rows
 from scbinn.pl._style import number
 
@@ -65,8 +65,7 @@ def alignment(result: Alignment, *, n_modules: int = 30, n_labels: int = 25, ax:
     ax.set_ylabel("Label" + _part(len(labels), len(support)))
     scores = ", ".join(f"{name.upper()} {number(result.scores[name], 2)}" for name in ["ami", "ari"])
     ax.set_title(f"{scores}\nDots: padj < {result.alpha:g}", fontsize=10)
-    bar = ax.figure.colorbar(image, ax=ax, label="Share of labelled nodes", fraction=0.046, pad=0.03)
-    bar.outline.set_visible(False)
+    color_key(ax, image, "Share of labelled nodes", fraction=0.046, pad=0.03)
     no_frame(ax)
     return ax
 
