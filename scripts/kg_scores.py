@@ -1,4 +1,4 @@
-"""Print the tables of docs/kg.md. Name some studies to run only those."""
+"""Print the tables of docs/kg.md and the last of docs/kg_graphs.md. Name some studies to run only those."""
 
 import logging
 import resource
@@ -102,8 +102,23 @@ def her2st() -> None:
     print(cv, cv.scores.pivot(index="fold", columns="model", values="auroc").round(3).to_string(), sep="\n", flush=True)
 
 
+def psychiatry() -> None:
+    """Partition the psychiatric part of rare_disease, before and after screening out the keywords."""
+    graph = screened = sb.kg.extract_topic(graphs.read("rare_disease"), sb.kg.Topic.psychiatry())
+    for name in ["hitop", "rdoc"]:
+        sb.kg.keyword_labels(graph, name, types=["disease", "phenotype"])
+        screened = sb.kg.screen_leaks(screened, sb.kg.vocabulary(name), labels_key="label")
+    for method in ["default", "Leiden with text", "default without text", "Leiden"]:
+        for each in (graph, screened):
+            sb.kg.partition(each, progress_bar=False, **METHODS[method][0])
+        ami = {key: sb.kg.align(graph, key, n_resamples=0).scores["ami"] for key in ["hitop", "rdoc", "label"]}
+        ami["screened"] = sb.kg.align(screened, "label", n_resamples=0).scores["ami"]
+        ari = sb.kg.stability(graph, n_resamples=2, progress_bar=False)["ari"].agg(["min", "max"])
+        print(method, graph.obs["module"].nunique(), pd.Series(ami | dict(ari)).round(2).to_dict(), flush=True)
+
+
 if __name__ == "__main__":
     logging.getLogger("scbinn").setLevel(logging.WARNING)
-    every = {each.__name__: each for each in [size, alignment, stability, her2st]}
+    every = {each.__name__: each for each in [size, alignment, stability, her2st, psychiatry]}
     for study in sys.argv[1:] or every:
         every[study]()

@@ -46,6 +46,8 @@ def r_matrix(matrix, converter):
 def rda(folder, name, metadata, **matrices):
     """An R list of matrices with dimnames and a data frame."""
     content = {key: SimpleNamespace(frame=frame) for key, frame in matrices.items()}
+    # rdata cannot write pandas 3's own text type.
+    metadata = metadata.astype({name: object for name in metadata if metadata[name].dtype == "str"})
     content["metadata"] = metadata.set_axis(metadata.index.astype(object))
     constructors = {**DEFAULT_CLASS_MAP, SimpleNamespace: lambda matrix, converter: r_matrix(matrix.frame, converter)}
     rdata.write_rda(folder / "list.rda", {name: content}, constructor_dict=constructors)

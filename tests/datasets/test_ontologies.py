@@ -126,7 +126,7 @@ def test_reactome_on_official_files(server):
 
 def test_editing_a_bundled_ontology_changes_no_later_one():
     edited = sb.datasets.bundled()
-    edited.annotations.drop(edited.annotations.index, inplace=True)
+    edited.annotations["gene"] = "A1BG"
     edited.names.clear()
     ontology = sb.datasets.bundled()
     assert "ISG15" in ontology.gene_sets()["R-HSA-913531"]

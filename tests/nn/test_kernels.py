@@ -155,6 +155,8 @@ def test_thread_settings_are_respected_and_restored():
 def test_compiled_code_is_cached_and_works_without_a_cache(tmp_path, writable):
     folder = tmp_path / "cache"
     if not writable:
+        if not hasattr(numba.config, "CACHE_LOCATOR_CLASSES"):
+            pytest.skip("This numba cannot be kept from its other cache folders")
         folder.write_text("a file, so that no folder can be made here")
     code = (
         "import torch; from scbinn.nn import MaskedLinear; from scbinn.nn._kernels._linear import dense_forward as f;"

@@ -152,7 +152,7 @@ def test_shap_agrees_with_captum_on_a_graph_and_in_any_batches(encoder):
 def test_shap_needs_a_background_and_works_through_samples_and_modalities(tmp_path):
     full = cite_seq()
     mdata = prepare_cite(type(full)({"rna": full["rna"].copy(), "prot": full["prot"][30:].copy()}))
-    train(mdata, BRANCHES, max_epochs=40).save(tmp_path)
+    train(mdata, BRANCHES, max_epochs=60, validation_size=0).save(tmp_path)
     model = sb.model.BINN.load(tmp_path)
     with pytest.raises(ValueError, match="background="):
         sb.tl.attribute(mdata, model, method="shap")
