@@ -53,6 +53,10 @@ def simulated() -> Results:
     """Learn labels that no mean or linear model can."""
     for signal in ["interaction", "neighbors"]:
         yield signal, cross_validate(cohorts.simulated(signal, n_donors=10), n_repeats=1)
+    adata = cohorts.simulated("interaction", n_donors=10)
+    sb.pp.spatial_neighbors(adata, library_key="donor")
+    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor", graph_key="spatial")
+    yield "interaction, with an irrelevant graph", cross_validate(adata, n_repeats=1)
     adata = cohorts.simulated("donor", n_donors=60, n_cells=300, share=0.03, effect=1.5)
     pools = {pool: sb.Encoder(conv=None, cells={"lineage": "T"}, pool=pool) for pool in ["attention", "mean"]}
     yield "3% of T cells", cross_validate(adata, pools, n_repeats=1)

@@ -138,9 +138,7 @@ class _Cutter:
             n_batches = max(1, min(max(-(-n // size), self.min_batches), n // 2, self.n_cases))
             order, bounds = np.arange(len(self.cells)), None
             if self.graph is not None:
-                # Halving leaves pieces of half to all of a limit, so the limit is √2 times the size that is wanted.
-                mixed_size = int(2**0.5 * n / (n_batches * self.n_pieces))
-                piece_size = n if n_batches == 1 else size if self.n_pieces == 1 else mixed_size
+                piece_size = n if n_batches == 1 else size if self.n_pieces == 1 else n // (n_batches * self.n_pieces)
                 order, bounds = compact_pieces(self.graph, max(1, piece_size))
             if self.cohort.samples is not None:
                 by_sample = np.argsort(self.cases, kind="stable")
