@@ -106,10 +106,7 @@ def model_features(data: Data, hierarchies: Mapping[str, Hierarchy]) -> tuple[di
     for modality, adata in sorted(modalities(data).items()):
         if here := np.flatnonzero(wired[starts[modality] : starts[modality] + adata.n_vars]).tolist():
             key = next(key for key in hierarchies if key in mask_keys(adata))
-            params, labels = (
-                mask_params(adata, key),
-                gene_labels(read_mapping(adata, key)),
-            )
+            params, labels = mask_params(adata, key), gene_labels(read_mapping(adata, key))
             column = params.get("gene_symbols")
             names = _identities(adata, column)
             here = [at for _, _, at in sorted((labels[at], names[at], at) for at in here)]
