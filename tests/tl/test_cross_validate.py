@@ -10,8 +10,7 @@ from sklearn import metrics
 from sksurv.metrics import concordance_index_censored
 
 import scbinn as sb
-from scbinn._evaluation import _study
-from scbinn._evaluation._folds import assign_folds
+from scbinn._evaluation import _folds, _study
 from scbinn.tl._study import warn_of_collapse
 
 
@@ -74,7 +73,7 @@ def test_folds_are_stratified_and_differ_between_repeats(seed):
     rng = np.random.default_rng(seed)
     groups = np.repeat(np.arange(17), rng.integers(1, 4, 17) if seed % 2 else 1)
     strata = np.where(groups < 10, 0, np.where(groups < 15, 1, -1))
-    first, second = (assign_folds(strata, groups, 5, rng) for _ in range(2))
+    first, second = (_folds.assign_folds(strata, groups, 5, rng) for _ in range(2))
     assert (pd.crosstab(first[strata >= 0], strata[strata >= 0]) > 0).all(axis=None)
     assert (first[strata < 0] == -1).all()
     assert metrics.adjusted_rand_score(first, second) < 1
@@ -92,7 +91,7 @@ def test_held_out_features_and_labels_do_not_reach_the_weights(graph, options, f
         )
         return run(adata, n_folds=4, baselines=True, **options)
 
-    monkeypatch.setattr(sb.tl._study, "assign_folds", lambda _, groups, *__: groups)
+    monkeypatch.setattr(_folds, "assign_folds", lambda _, groups, *__: groups)
     adata, rng = prepare(tissue()), np.random.default_rng(0)
     given, x = rng.random((160, 160)) < 0.03, adata.X.toarray()
     x[:40] = rng.poisson(rng.uniform(0, 50, 20), (40, 20))
@@ -105,7 +104,7 @@ def test_held_out_features_and_labels_do_not_reach_the_weights(graph, options, f
 
 @pytest.mark.parametrize("transductive", [False, True])
 def test_held_out_labels_reach_no_prediction_and_their_features_only_if_transductive(transductive, fits, monkeypatch):
-    monkeypatch.setattr(sb.tl._study, "assign_folds", lambda _, groups, *__: groups // 2)
+    monkeypatch.setattr(_folds, "assign_folds", lambda _, groups, *__: groups // 2)
     adata = prepare(tissue())
     adata.obsp["mine"] = np.random.default_rng(0).random((160, 160)) < 0.03
     sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="patient", graph_key="mine")
