@@ -63,7 +63,7 @@ class TestOnLoopback:
 
 @pytest.mark.skipif(not os.environ.get("SCBINN_TEST_DOWNLOADS"), reason="SCBINN_TEST_DOWNLOADS is not set")
 class TestPublicAddresses:
-    @pytest.mark.parametrize("name", sorted(set(sb.datasets.__all__) - {"simulate", "reactome", "go"}))
+    @pytest.mark.parametrize("name", sorted(set(sb.datasets.__all__) - {"bundled", "simulate", "reactome", "go"}))
     def test_dataset(self, name, tmp_path):
         getattr(sb.datasets, name)(cache=tmp_path)
         assert list((tmp_path / name).iterdir())
