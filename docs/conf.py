@@ -48,7 +48,7 @@ python_display_short_literal_types = True
 python_use_unqualified_type_names = True
 toc_object_entries_show_parents = "hide"
 
-html_theme = "sphinx_book_theme"
+html_theme = "scanpydoc"
 html_theme_options = {"navbar_persistent": [], "use_download_button": False, "use_fullscreen_button": False}
 html_static_path = ["_static"]
 html_css_files = ["custom.css"]
