@@ -17,10 +17,7 @@ Part = Literal["own", "neighbors"] | None
 
 def read_attribution(data: Data, key: str) -> dict[str, Any]:
     """Read the summaries that `tl.attribute` wrote, unless they are about other cells."""
-    check_data(data)
-    if f"{key}_attribution" not in data.uns:
-        raise KeyError(f"The data has no attributions under key={key!r}. Run sb.tl.attribute(data, model) first.")
-    stored = read_record(data, f"{key}_attribution")
+    stored = _record(data, key)
     if stored["params"]["cells_mark"] != cells_mark(data):
         raise ValueError(
             f"The attributions summarise other data, with {stored['params']['n_obs']:,} cells, and this has "
@@ -97,5 +94,6 @@ def read_scores(
 
 def _record(data: Data, key: str) -> dict:
     check_data(data)
-    slot = f"{key}_attribution"
-    return read_record(data, slot) if slot in data.uns else read_attribution(data, key)
+    if (slot := f"{key}_attribution") not in data.uns:
+        raise KeyError(f"The data has no attributions under key={key!r}. Run sb.tl.attribute(data, model) first.")
+    return read_record(data, slot)

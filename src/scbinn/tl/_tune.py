@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from scbinn._evaluation._result import METRICS
 from scbinn._evaluation._study import Study
 from scbinn._files import FilePath
 from scbinn._messages import logger, quietly
+from scbinn._training import FitOptions
 from scbinn.model import BINN
 from scbinn.model._branches import Encoders, named_encoders
 from scbinn.model._inputs import read_problem
@@ -106,11 +107,7 @@ def tune(
             raise ValueError(f"{metric} is undefined in every fold. {scores['note'].iloc[0]} Lower n_folds.")
         return float(scores[metric].mean())
 
-    first = vars(next(iter(branches.values()))) | vars(fit_options(**train_args))
-    shared = [
-        name for name in space if all(getattr(each, name, first[name]) == first[name] for each in branches.values())
-    ]
-    given = {name: first[name] for name in shared}
+    given = _shared_settings(branches, fit_options(**train_args), space)
     search, rows, tried_settings = _search(seed, minimize=metric == "mae"), [], []
     for number in tqdm(range(n_trials), desc="Trials", disable=not progress_bar):
         trial = search.ask(distributions) if number else None
@@ -130,6 +127,12 @@ def tune(
     model.train(**arguments, progress_bar=progress_bar, rng=rng)
     model.trials = trials
     return model
+
+
+def _shared_settings(branches: Mapping[str, Encoder], options: FitOptions, names: Iterable[str]) -> dict[str, Any]:
+    """Return the named settings on which all branches agree."""
+    first, *others = (vars(encoder) | vars(options) for encoder in branches.values())
+    return {name: first[name] for name in names if all(other[name] == first[name] for other in others)}
 
 
 def _distribution(name: str, choices: tuple[float, float] | list) -> optuna.distributions.BaseDistribution:
