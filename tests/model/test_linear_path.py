@@ -39,7 +39,8 @@ def test_every_penalty_and_fold_is_scikit_learns_ridge(shape, monkeypatch):
     weights /= weights.sum(axis=0)
     responses = torch.tensor(y).float()[:, None].repeat(1, 4, 1)
     problem = _ridge.LeastSquares(folds, torch.tensor(weights).float(), responses, None)
-    path = _ridge.ridge_path(TableDesign(x, everyone), problem, np.tile(prior_sd[:, None], 4))
+    beside = rng.uniform(size=(n_columns, 4)).round()
+    path = _ridge.Ridge(TableDesign(x, everyone), problem).paths([beside, np.tile(prior_sd[:, None], 4)])[1]
 
     for place, share in enumerate(_ridge._PENALTIES.tolist()):
         penalty = share * (x * prior_sd).var(axis=0).sum()

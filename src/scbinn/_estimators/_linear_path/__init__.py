@@ -1,7 +1,8 @@
 """The linear part of a network: solved directly, chosen on inner folds, and written into the masks.
 
-`_design` gives the forms of the data, `_ridge` solves them, `_stacking` weighs the solutions, and `_routing` shares
-each gene's weight out among its pathways. `_fit` joins these steps, and `_layer` is the result in the forward pass.
+`_design` gives the forms of the data, `_least_squares` those of the labels, `_ridge` solves them, `_stacking` weighs
+the solutions, and `_routing` shares each gene's weight out among its pathways. `_fit` joins these steps, and `_layer`
+is the result in the forward pass.
 """
 
 from ._design import Design, LoadedDesign, TableDesign

@@ -12,7 +12,7 @@ from scbinn._tasks import ClassWeight, task_of
 from .._architecture import Architecture
 from .._inner_folds import InnerFolds
 from ._candidates import Candidate, Coefficients, Effects, Search
-from ._ridge import LeastSquares
+from ._least_squares import LeastSquares
 from ._stacking import Stacker
 
 

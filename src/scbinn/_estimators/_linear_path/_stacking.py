@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from ._ridge import LeastSquares
+from ._least_squares import LeastSquares
 
 _N_RESAMPLES = 100
 
