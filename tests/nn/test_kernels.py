@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from scbinn._base import jit
+from scbinn._base import jit, threads
 from scbinn.nn import CellGraph, MaskedLinear, PathwayBlock, PathwayEncoder, SparseTiles, _tiles, plain_torch
-from scbinn.nn._kernels import _runtime, kernel_threads
+from scbinn.nn._kernels import kernel_threads
 
 OPERATORS = [(None, 1), ("gcn", 1), ("own", 1), ("gat", 1), ("gat", 3), ("mpnn", 1)]
 
@@ -20,8 +20,8 @@ OPERATORS = [(None, 1), ("gcn", 1), ("own", 1), ("gat", 1), ("gat", 3), ("mpnn",
 @pytest.fixture(autouse=True)
 def _three_threads_and_small_blocks(request, monkeypatch):
     if "thread_settings" not in request.node.name:
-        monkeypatch.setattr(_runtime, "_n_threads", lambda: 3)
-    monkeypatch.setattr(_runtime, "_WORK_PER_THREAD", 1)
+        monkeypatch.setattr(threads, "n_threads", lambda: 3)
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(jit, "_MIN_POOLED", 1)
     monkeypatch.setattr(_tiles, "_BLOCK_ELEMENTS", 2 * 256 * 41)
 
@@ -136,7 +136,7 @@ def test_concurrent_calls_do_not_disturb_each_other():
 
 def test_thread_settings_are_respected_and_restored():
     def shares():
-        return _runtime.run(lambda start, stop: (start, stop), 10, 10)
+        return threads.run(lambda start, stop: (start, stop), 10, 10)
 
     n_torch, n_numba = torch.get_num_threads(), numba.get_num_threads()
     try:

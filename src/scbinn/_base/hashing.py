@@ -5,7 +5,7 @@ import hashlib
 import joblib
 
 
-def checksum(*parts: bytes) -> str:
+def checksum(*parts: bytes | memoryview) -> str:
     """Return the SHA-256 of some bytes. It is the same in every release, so files may hold it."""
     digest = hashlib.sha256()
     for part in parts:

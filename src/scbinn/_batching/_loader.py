@@ -13,7 +13,8 @@ from scipy import sparse
 from torch import Tensor
 
 from scbinn._base.jit import empty, reusing_buffers
-from scbinn._dataset import Dataset, LowRank, ZScores
+from scbinn._base.threads import in_threads
+from scbinn._dataset import Dataset, LowRank, ZScores, take_rows
 from scbinn.nn import CellGraph, SparseTiles
 from scbinn.nn._pattern import csr_tensor
 
@@ -102,8 +103,7 @@ class Batches:
 
         store = SpillStore(budget)
         tickets = {}
-        for subgraph in subgraphs:
-            tiles = _tiles(modalities, subgraph)
+        for subgraph, tiles in zip(subgraphs, in_threads(partial(_tiles, modalities), subgraphs), strict=True):
             tickets[subgraph] = store.put([tiles.starts.numpy(), tiles.cells.numpy(), tiles.values.numpy()])
 
         has_gaps = ~zscores.measured.all(axis=0)
@@ -201,22 +201,26 @@ class _SortedRows:
         is_planned = np.zeros(zscores.n_cells, dtype=bool)
         for subgraph in subgraphs:
             is_planned[subgraph.cells] = True
-        ascending_rows = {subgraph: np.sort(self._row_of[subgraph.cells]) for subgraph in subgraphs}
-        for cells, chunk in zscores.chunks(modality, is_planned):
-            if len(cells):
-                self._share_out(chunk, self._row_of[cells], ascending_rows)
+        self._ascending_rows = {subgraph: np.sort(self._row_of[subgraph.cells]) for subgraph in subgraphs}
+        for parts in zscores.map_chunks(self._share_out, modality, is_planned):
+            for subgraph, (sizes, columns, values) in parts.items():
+                self._pieces[subgraph].append(_Piece(store.put([sizes, columns, values]), len(values)))
 
-    def _share_out(self, chunk: sparse.csr_array, rows: np.ndarray, wanted: dict[Subgraph, np.ndarray]) -> None:
-        """Give each subgraph its part of a chunk that has some ascending `rows`."""
-        parts = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in wanted.values()]
-        by_subgraph = chunk[rows.searchsorted(np.concatenate(parts))]
-        bounds = np.cumsum([0, *map(len, parts)])
-        for subgraph, (first, end) in zip(wanted, pairwise(bounds), strict=True):
+    def _share_out(self, cells: np.ndarray, chunk: sparse.csr_array) -> dict[Subgraph, tuple[np.ndarray, ...]]:
+        """Cut out each subgraph's part of some cells' chunk, as row sizes, columns and values."""
+        if not len(cells):
+            return {}
+        rows = self._row_of[cells]
+        wanted = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in self._ascending_rows.values()]
+        by_subgraph = take_rows(chunk, rows.searchsorted(np.concatenate(wanted)))
+        bounds = np.cumsum([0, *map(len, wanted)])
+        parts = {}
+        for subgraph, (first, end) in zip(self._ascending_rows, pairwise(bounds), strict=True):
             if first < end:
                 starts = by_subgraph.indptr[first : end + 1]
                 entries = slice(starts[0], starts[-1])
-                ticket = self._store.put([np.diff(starts), by_subgraph.indices[entries], by_subgraph.data[entries]])
-                self._pieces[subgraph].append(_Piece(ticket, int(starts[-1] - starts[0])))
+                parts[subgraph] = np.diff(starts), by_subgraph.indices[entries], by_subgraph.data[entries]
+        return parts
 
     def pop(self, subgraph: Subgraph) -> tuple[sparse.csr_array, np.ndarray]:
         """Stack a subgraph's pieces and an empty row, letting go of each. Also returns the row of each of its cells."""

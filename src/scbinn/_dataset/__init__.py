@@ -11,7 +11,7 @@ from ._features import Features, wired_features
 from ._knn import N_COMPONENTS, KnnRecipe, read_recipe
 from ._leaks import replicate_unit
 from ._low_rank import LowRank, one_hot
-from ._matrix import ChunkedMatrix
+from ._matrix import ChunkedMatrix, take_rows
 from ._preprocessor import Preprocessor
 from ._reading import read_dataset
 from ._scaler import Normalize, Scaler, damped_sd
@@ -61,5 +61,6 @@ __all__ = [
     "replicate_unit",
     "report_unknown_values",
     "split_off",
+    "take_rows",
     "wired_features",
 ]

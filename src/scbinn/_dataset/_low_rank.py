@@ -5,6 +5,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from ._kernels import add_rows
+
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
@@ -44,3 +46,16 @@ def one_hot(codes: np.ndarray, n_codes: int, weights: np.ndarray | None = None) 
     """
     values = np.ones(len(codes), dtype=np.float32) if weights is None else weights
     return sparse.csr_array((values, codes, np.arange(len(codes) + 1)), (len(codes), n_codes))
+
+
+def group_sums(weights: sparse.csr_array, x: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the groups that occur in (rows x groups) of weights, and their rows of `weights.T @ x`.
+
+    >>> groups, sums = group_sums(one_hot(np.array([2, 2]), 3), sparse.csr_array([[1.0, 0.0], [2.0, 5.0]]))
+    >>> groups.tolist(), sums.tolist()
+    ([2], [[3.0, 5.0]])
+    """
+    groups, places = np.unique(weights.indices, return_inverse=True)
+    sums = np.zeros((len(groups), x.shape[1]))
+    add_rows((x.indptr, x.indices, x.data), (weights.indptr, places, weights.data.astype(float)), sums)
+    return groups, sums

@@ -10,10 +10,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from scbinn._anndata.access import lookup
-from scbinn._base.hashing import fingerprint
+from scbinn._base.hashing import checksum, fingerprint
 from scbinn._base.jit import empty
+from scbinn._base.threads import in_threads
 
-from ._kernels import pick_columns, row_depths, row_signatures
+from ._kernels import Csr, pick, row_depths, row_signatures
 
 _CHUNK_ELEMENTS = 2**24
 _CHUNK_VALUES = 2**21
@@ -63,7 +64,7 @@ class ChunkedMatrix:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the cells and their values."""
-        return fingerprint(self.cells, [fingerprint(chunk.indptr, chunk.indices, chunk.data) for chunk in self])
+        return fingerprint(self.cells, list(in_threads(_chunk_fingerprint, self)))
 
     @property
     def names(self) -> np.ndarray:
@@ -94,24 +95,15 @@ class ChunkedMatrix:
         return self._cell_of_row[::step][kept], x[kept]
 
     def __iter__(self) -> Iterator[sparse.csr_array]:
-        chunk_rows = self._chunk_rows
-        for start in range(0, self._matrix.shape[0], chunk_rows):
-            chunk = self._read_chunk(slice(start, start + chunk_rows, 1))
-            kept = self._kept_rows[start : start + chunk_rows]
-            if kept.any():
-                yield chunk if kept.all() else chunk[kept]
+        return self._chunks(self._kept_rows)
 
     def among(self, cells: np.ndarray) -> Iterator[sparse.csr_array]:
         """Iterate over the rows of the marked cells. With none, there is one empty chunk."""
-        is_wanted = cells[self.cells]
+        is_wanted = self._kept_rows.copy()
+        is_wanted[self._kept_rows] = cells[self.cells]
         if not is_wanted.any():
-            yield sparse.csr_array((0, self.n_features), dtype=np.float32)
-        start = 0
-        for chunk in self:
-            wanted = is_wanted[start : start + chunk.shape[0]]
-            start += chunk.shape[0]
-            if wanted.any():
-                yield chunk if wanted.all() else chunk[wanted]
+            return iter([sparse.csr_array((0, self.n_features), dtype=np.float32)])
+        return self._chunks(is_wanted)
 
     def with_columns(self, columns: np.ndarray) -> Self:
         """Keep some of the columns, and all rows."""
@@ -147,12 +139,11 @@ class ChunkedMatrix:
     def _row_figures(self) -> np.ndarray:
         """The depths and the signatures, from one pass."""
         weights = np.random.default_rng(0).integers(2**62, size=self.n_features)
-        figures = [np.empty((5, 0))]
-        for x in self:
-            figures.append(
-                np.vstack([row_depths(x.indptr, x.data), row_signatures(x.indptr, x.indices, x.data, weights)])
-            )
-        return np.hstack(figures)
+
+        def figures(x: sparse.csr_array) -> np.ndarray:
+            return np.vstack([row_depths(x.indptr, x.data), row_signatures(x.indptr, x.indices, x.data, weights)])
+
+        return np.hstack([np.empty((5, 0)), *in_threads(figures, self)])
 
     @property
     def _chunk_rows(self) -> int:
@@ -175,17 +166,22 @@ class ChunkedMatrix:
         row_starts = x.group["indptr"][:] if hasattr(x, "group") else getattr(x, "indptr", None)
         return row_starts is None or np.diff(row_starts).max() >= (~self.absent).sum()
 
-    def _read_chunk(self, rows: slice) -> sparse.csr_array:
+    def _chunks(self, is_wanted: np.ndarray) -> Iterator[sparse.csr_array]:
+        chunk_rows = self._chunk_rows
+        for start in range(0, len(is_wanted), chunk_rows):
+            wanted = np.flatnonzero(is_wanted[start : start + chunk_rows])
+            if len(wanted):
+                yield self._read_chunk(slice(start, start + chunk_rows, 1), wanted)
+
+    def _read_chunk(self, rows: slice, wanted: np.ndarray | None = None) -> sparse.csr_array:
+        """Read some `rows`, and keep the `wanted` places among them."""
         destinations = np.full(self._matrix.shape[1], -1, dtype=np.int32)
         destinations[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
         row_starts, columns, values = self._csr_arrays(rows)
         values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
-        picked = (
-            np.empty(len(row_starts), np.int32),
-            empty(len(values), dtype=np.int32),
-            empty(len(values), dtype=values.dtype),
-        )
-        infinite_entry = pick_columns(row_starts, columns, values, destinations, picked)
+        if wanted is None:
+            wanted = np.arange(len(row_starts) - 1)
+        picked, infinite_entry = _picked((row_starts, columns, values), wanted, destinations)
         if infinite_entry >= 0:
             cell = self._obs_names[rows][(row_starts <= infinite_entry).sum() - 1]
             feature = self._var_names[columns[infinite_entry]]
@@ -193,7 +189,7 @@ class ChunkedMatrix:
                 f"{self._where} is infinite for cell {cell!r} and feature {feature!r}, as after a logarithm of "
                 "zero. Use log1p, or set such values to NaN to have them filled."
             )
-        return sparse.csr_array(picked[::-1], shape=(len(row_starts) - 1, self.n_features))
+        return sparse.csr_array(picked[::-1], shape=(len(wanted), self.n_features))
 
     def _csr_arrays(self, wanted: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return some rows' CSR arrays without repeated entries. They may be the user's own."""
@@ -214,6 +210,19 @@ class ChunkedMatrix:
         return chunk.indptr, chunk.indices, chunk.data
 
 
+def take_rows(x: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
+    """Return `x[rows]` without stored zeros, in buffers that are used again."""
+    picked, _ = _picked((x.indptr, x.indices, x.data), rows, np.arange(x.shape[1], dtype=np.int32))
+    return sparse.csr_array(picked[::-1], shape=(len(rows), x.shape[1]))
+
+
+def _picked(csr: Csr, rows: np.ndarray, destinations: np.ndarray) -> tuple[Csr, int]:
+    row_starts, _, values = csr
+    n_values = int(np.diff(row_starts)[rows].sum())
+    picked = np.empty(len(rows) + 1, np.int32), empty(n_values, dtype=np.int32), empty(n_values, dtype=values.dtype)
+    return picked, pick(csr, rows, destinations, picked)
+
+
 def _run_of_rows(indptr: Any, indices: Any, data: Any, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     row_starts = indptr[rows.start : rows.stop + 1]
     entries = slice(row_starts[0], row_starts[-1])
@@ -229,6 +238,10 @@ def _readable_by_row(adata: AnnData, layer: str | None, where: str) -> Any:
     if getattr(matrix, "format", "csr") == "csr":
         return matrix
     return sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
+
+
+def _chunk_fingerprint(x: sparse.csr_array) -> str:
+    return checksum(x.indptr.data, x.indices.data, x.data.data)
 
 
 def _count_nan(x: sparse.csr_array) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from scbinn._base.jit import empty
+from scbinn._base.threads import in_threads
 from scbinn._dataset._kernels import log_normalize, moments, standardize
 from scbinn._dataset._stats import MatrixStats, ValueProfile
 
@@ -177,8 +178,7 @@ def _mean_and_sd(
     n = np.zeros(n_features)
     mean = np.zeros(n_features)
     squares = np.zeros(n_features)
-    for x in chunks:
-        chunk_n, chunk_mean, chunk_squares = moments(x.indices, prepare(x), *x.shape)
+    for chunk_n, chunk_mean, chunk_squares in in_threads(lambda x: moments(x.indices, prepare(x), *x.shape), chunks):
         delta = chunk_mean - mean
         chunk_share = chunk_n / np.maximum(n + chunk_n, 1)
         squares += chunk_squares + delta**2 * n * chunk_share

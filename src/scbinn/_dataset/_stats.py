@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from scbinn._base.jit import empty
 from scbinn._base.messages import logger, of
+from scbinn._base.threads import in_threads
 from scbinn._dataset._kernels import tally
 
 _MAX_CALL = 4  # Mutation and copy-number calls are whole numbers too, but stay small.
@@ -129,6 +130,27 @@ class ValueProfile:
         return became_fractional or became_whole or gained_negatives or lost_negatives or exceeds_calls
 
 
+class _Tally(NamedTuple):
+    """What `tally` finds in a chunk and, if its values could be logarithms, each row's total once those are undone."""
+
+    by_row: np.ndarray
+    by_column: np.ndarray
+    libraries: np.ndarray
+
+    @classmethod
+    def of(cls, x: sparse.csr_array) -> Self:
+        by_column = np.zeros((2, x.shape[1]))
+        by_row = tally(x.indptr, x.indices, x.data, by_column)
+        _, totals, _, maxima, negatives, _ = by_row
+        if not _could_be_logs(negatives.sum(), maxima.max(initial=-np.inf)):
+            return cls(by_row, by_column, totals)
+        counts = np.expm1(x.data, out=empty(x.nnz, dtype=x.dtype))
+        _, column_missing = by_column
+        if column_missing.any():
+            np.nan_to_num(counts, copy=False)
+        return cls(by_row, by_column, sparse.csr_array((counts, x.indices, x.indptr), shape=x.shape).sum(axis=1))
+
+
 class MatrixStats:
     """One pass over a matrix without stored zeros. Row figures leave out the rows that have no known value."""
 
@@ -141,8 +163,8 @@ class MatrixStats:
         self.column_sums: np.ndarray = np.zeros(1)
         self.n_observed: np.ndarray = np.zeros(1)
         by_row = [np.empty((3, 0))]  # There may be no chunks.
-        for chunk in chunks:
-            by_row.append(self._add(chunk))
+        for chunk_tally in in_threads(_Tally.of, chunks):
+            by_row.append(self._add(chunk_tally))
         self.totals, self.magnitudes, self.libraries = np.hstack(by_row)
 
     def profile(self) -> ValueProfile:
@@ -151,7 +173,7 @@ class MatrixStats:
             return ValueProfile(0, 0, False, 0.0, 0.0, 1.0, [], [], self.n_missing)
         is_complete = self.n_missing <= _MAX_MISSING * self.n_observed.sum()
         library = []
-        if self._could_be_logs() and not self.whole and is_complete:
+        if _could_be_logs(self.n_negative, self.maximum) and not self.whole and is_complete:
             library = _log_spread(self.libraries)
         return ValueProfile(
             n_rows=len(self.totals),
@@ -165,30 +187,24 @@ class MatrixStats:
             missing=self.n_missing,
         )
 
-    def _add(self, x: sparse.csr_array) -> np.ndarray:
+    def _add(self, chunk: _Tally) -> np.ndarray:
         """Count a chunk in, and return its rows' totals, mean absolute values and library sizes."""
-        by_column = np.zeros((2, x.shape[1]))
-        sizes, totals, absolutes, maxima, negatives, fractions = tally(x.indptr, x.indices, x.data, by_column)
-        column_sums, column_missing = by_column
+        sizes, totals, absolutes, maxima, negatives, fractions = chunk.by_row
+        column_sums, column_missing = chunk.by_column
         # Not in place, since the first chunk sets the number of columns.
         self.column_sums = self.column_sums + column_sums
-        self.n_observed = self.n_observed + x.shape[0] - column_missing
+        self.n_observed = self.n_observed + len(sizes) - column_missing
         self.n_values += int(sizes.sum())
         self.n_missing += int(column_missing.sum())
         self.n_negative += int(negatives.sum())
         self.whole = self.whole and not fractions.any()
         self.maximum = max(self.maximum, float(maxima.max(initial=-np.inf)))
-        libraries = totals
-        if self._could_be_logs():
-            counts = np.expm1(x.data, out=empty(x.nnz, dtype=x.dtype))
-            if self.n_missing:
-                np.nan_to_num(counts, copy=False)
-            libraries = sparse.csr_array((counts, x.indices, x.indptr), shape=x.shape).sum(axis=1)
         magnitudes = absolutes / np.maximum(sizes, 1)
-        return np.stack([totals, magnitudes, libraries])[:, sizes > 0]
+        return np.stack([totals, magnitudes, chunk.libraries])[:, sizes > 0]
 
-    def _could_be_logs(self) -> bool:
-        return not self.n_negative and self.maximum < _MAX_LOG
+
+def _could_be_logs(n_negative: int, maximum: float) -> bool:
+    return not n_negative and maximum < _MAX_LOG
 
 
 def _log_spread(values: np.ndarray) -> list[float]:

@@ -5,18 +5,22 @@ lacks there is neither, which puts the cell at the training mean. Corrections, w
 term of low rank beside those.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from ._low_rank import LowRank, one_hot
+from scbinn._base.threads import in_threads
+
+from ._low_rank import LowRank, group_sums, one_hot
 from ._matrix import ChunkedMatrix
 from ._scaler import Scaler
+
+Result = TypeVar("Result")
 
 
 class Alignment(NamedTuple):
@@ -161,16 +165,29 @@ class ZScores:
         loadings[:, self.columns[modality]] = term.loadings
         return LowRank(term.factors, loadings)
 
-    def chunks(self, modality: str, cells: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-        """Yield a few of the marked cells at a time, in one modality's order, with their stored values of it."""
+    def map_chunks(
+        self, function: Callable[[np.ndarray, sparse.csr_array], Result], modality: str, cells: np.ndarray
+    ) -> Iterator[Result]:
+        """Apply a function to a few of the marked cells at a time, and their stored values of one modality.
+
+        It runs in several threads. The results come in the modality's order.
+        """
         matrix = self.matrices[modality]
-        remaining = matrix.cells if cells is None else matrix.cells[cells[matrix.cells]]
-        for chunk in matrix if cells is None else matrix.among(cells):
-            own_cells, remaining = np.split(remaining, [chunk.shape[0]])
+
+        def raw_chunks() -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
+            remaining = matrix.cells[cells[matrix.cells]]
+            for chunk in matrix.among(cells):
+                own_cells, remaining = np.split(remaining, [chunk.shape[0]])
+                yield own_cells, chunk
+
+        def apply(raw: tuple[np.ndarray, sparse.csr_array]) -> Result:
+            own_cells, chunk = raw
             batches = None
             if self.alignment is not None:
                 batches = self.alignment.batch_of[own_cells], self.alignment.shifts[:, self.columns[modality]]
-            yield own_cells, self.scalers[modality].transform(chunk, matrix.absent, batches)
+            return function(own_cells, self.scalers[modality].transform(chunk, matrix.absent, batches))
+
+        return in_threads(apply, raw_chunks())
 
     def sums(self, weights: sparse.csr_array) -> np.ndarray:
         """Return `weights.T @ Z`, as (groups x features) for (cells x groups)."""
@@ -178,17 +195,19 @@ class ZScores:
         sums = ((weights.T @ rest.factors).astype(np.float32) @ rest.loadings).astype(np.float32)
         is_weighted = abs(weights).sum(axis=1) > 0
         for modality, columns in self.columns.items():
-            for cells, chunk in self.chunks(modality, is_weighted):
-                chunk_sums = (weights[cells].T.tocsr() @ chunk).tocoo()
-                sums[:, columns][chunk_sums.row, chunk_sums.col] += chunk_sums.data
+            for groups, stored in self.map_chunks(
+                lambda cells, x: group_sums(weights[cells], x), modality, is_weighted
+            ):
+                sums[groups, columns] += stored
         return sums
 
     def times(self, modality: str, weights: np.ndarray) -> np.ndarray:
         """Return one modality's `Z @ weights`."""
         rest = self._rest
         products = rest.factors @ (rest.loadings[:, self.columns[modality]] @ weights)
-        for cells, chunk in self.chunks(modality):
-            products[cells] += chunk @ weights
+        all_cells = np.ones(self.n_cells, dtype=bool)
+        for cells, stored in self.map_chunks(lambda cells, x: (cells, x @ weights), modality, all_cells):
+            products[cells] += stored
         return products
 
     def load(self, cells: np.ndarray) -> SparseZScores:
@@ -217,7 +236,7 @@ class ZScores:
 
     def _load_modality(self, modality: str, cells: np.ndarray) -> sparse.csr_array:
         matrix = self.matrices[modality]
-        chunks = [chunk for _, chunk in self.chunks(modality, cells)]
+        chunks = list(self.map_chunks(lambda _, x: x, modality, cells))
         cells_read = matrix.cells[cells[matrix.cells]]
         if np.array_equal(cells_read, np.flatnonzero(cells)):
             return sparse.vstack(chunks, "csr")

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scbinn._base.threads import run
+
 from ._kernels._linear import SPARSE_TILE, cut_into_tiles
-from ._kernels._runtime import run
 
 _BLOCK_ELEMENTS = 2**23
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from scbinn._base.jit import empty
+from scbinn._base.threads import run
 from scbinn.nn import _plain
 
 from . import _attention, _block, _linear, _messages
-from ._runtime import run
 
 if TYPE_CHECKING:
     from scbinn.nn._encoder import PathwayBlock

@@ -48,17 +48,6 @@ def _add_product(_: Any, target: Any, row: Any, left: Any, left_row: Any, right:
     return types.void(target, types.intp, left, types.intp, right, types.intp), generate
 
 
-def _add_scaled_line(_: Any, target: Any, row: Any, source: Any, source_row: Any, factor: Any) -> Any:
-    """Do `target[row] += factor * source[source_row]` on rows of one cache line."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        line, other = (_line(context, builder, signature.args[first], *values[first : first + 2]) for first in (0, 2))
-        product = builder.fmul(_repeated(builder, values[4]), builder.load(other, align=4), flags=_FUSED)
-        builder.store(builder.fadd(builder.load(line, align=4), product, flags=_FUSED), line, align=4)
-
-    return types.void(target, types.intp, source, types.intp, types.float32), generate
-
-
 def _fill(_: Any, target: Any, row: Any, value: Any) -> Any:
     """Do `target[row] = value` on a row of a sparse tile."""
 
@@ -135,7 +124,6 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 transpose_square: Any = intrinsic(_transpose_square)
 add_product: Any = intrinsic(_add_product)
-add_scaled_line: Any = intrinsic(_add_scaled_line)
 fill: Any = intrinsic(_fill)
 add_multiple: Any = intrinsic(_add_multiple)
 dot: Any = intrinsic(_dot)

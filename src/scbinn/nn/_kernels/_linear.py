@@ -165,17 +165,22 @@ def cut_into_tiles(
     (row_starts, columns, data), (starts, cells, values) = csr, tiles
     for tile in range(start, stop):
         rows = order[tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
-        cursor = np.zeros(n_genes, dtype=np.int64)
+        cursor = np.zeros(n_genes, dtype=np.uint32)  # Within the tile, so that it stays in the nearest cache.
         for row in rows:
-            for entry in range(row_starts[row], row_starts[row + 1]):
-                cursor[columns[entry]] += 1
-        place = tile_starts[tile]
+            for entry in range(uintp(row_starts[row]), uintp(row_starts[row + 1])):
+                cursor[uintp(columns[entry])] += 1
+        n_before = 0
         for column in range(n_genes):
             count = cursor[column]
-            starts[tile * n_genes + column] = cursor[column] = place
-            place += count
+            cursor[column] = n_before
+            starts[tile * n_genes + column] = tile_starts[tile] + n_before
+            n_before += count
+        tile_cells = cells[tile_starts[tile] :]
+        tile_values = values[tile_starts[tile] :]
         for cell, row in enumerate(rows):
-            for entry in range(row_starts[row], row_starts[row + 1]):
-                place = cursor[columns[entry]]
-                cells[place], values[place] = cell, data[entry]
-                cursor[columns[entry]] += 1
+            for entry in range(uintp(row_starts[row]), uintp(row_starts[row + 1])):
+                gene = uintp(columns[entry])
+                place = cursor[gene]
+                cursor[gene] = place + 1
+                tile_cells[place] = cell
+                tile_values[place] = data[entry]
