@@ -52,6 +52,19 @@ def test_every_penalty_and_fold_is_scikit_learns_ridge(shape, monkeypatch):
             np.testing.assert_allclose(path.out_of_fold[place, left_out], expected, atol=5e-3)
 
 
+@pytest.mark.parametrize("n_lanes", [1, 16, 35])
+@pytest.mark.parametrize("n_rows", [1, 6, 103])
+def test_products_with_a_table_equal_torchs(n_rows, n_lanes):
+    torch.manual_seed(0)
+    table = torch.randn(n_rows, 9)
+    design = TableDesign(table.numpy(), np.ones(n_rows, dtype=bool))
+    columns = torch.tensor([0, 4, 5])
+    weights = torch.randn(3, n_lanes)
+    by_row = torch.randn(n_rows, n_lanes)
+    np.testing.assert_allclose(design.times(weights, columns), table[:, columns] @ weights, atol=1e-5)
+    np.testing.assert_allclose(design.transposed_times(by_row, columns), table[:, columns].T @ by_row, atol=1e-4)
+
+
 @pytest.mark.parametrize("n_lanes", [1, 7, 16, 35])
 def test_products_with_many_lanes_equal_the_dense_ones(n_lanes):
     torch.manual_seed(0)

@@ -116,6 +116,14 @@ def test_sparse_values_are_never_dense_as_a_whole():
     assert peak < np.prod(shape) * 4 / 2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_logarithms_equal_numpys_from_the_smallest_share_to_the_largest(seed):
+    x = 10.0 ** np.random.default_rng(seed).uniform(-12, 12, (5, 300))
+    scaler = Scaler.fit(lambda: [sparse.csr_array(x)], normalize=True)
+    expected = np.log1p(x * np.median(x.sum(axis=1)) / x.sum(axis=1, keepdims=True))
+    np.testing.assert_allclose(scaler.normalized(sparse.csr_array(x)).toarray(), expected, rtol=1e-12)
+
+
 def standardize(x, new=None, **options):
     scaler = Scaler.fit(lambda: map(sparse.csr_array, np.array_split(x, 3)), **options)
     absent = np.zeros(x.shape[1], dtype=bool)

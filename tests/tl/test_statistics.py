@@ -16,13 +16,16 @@ from sksurv.util import Surv
 from torch_geometric.utils import homophily
 
 import scbinn as sb
-from scbinn._dataset import Setup, Targets
-from scbinn._estimators import ModelOptions, read_architecture, read_training_data
+from scbinn._base.threads import using_threads
+from scbinn._dataset import Setup, Targets, _matrix
+from scbinn._estimators import ModelOptions, _values, read_architecture, read_training_data
 from scbinn._estimators._elastic_net import ElasticNet as OurElasticNet
 from scbinn._estimators._linear_path import TableDesign
 from scbinn._estimators._representations import Cells, Inputs, PathwayScores, Pseudobulk
 from scbinn._estimators._selection import relevance
+from scbinn._estimators._values import SelectedValues
 from scbinn._tasks import make_task
+from scbinn.nn import _ops
 
 
 def dataset_of(data):
@@ -57,8 +60,8 @@ def test_linear_baselines_equal_scikit_learn_and_scikit_survival(kind, seed):
     model = OurElasticNet(
         TableDesign(x, training), [objective], len(task.columns), l1_ratio=0.5 * (kind == "elastic net")
     )
-    model.fit(penalty)
-    np.testing.assert_allclose(model.coefficients.T.squeeze(), reference.coef_, atol=3e-3)
+    [solution] = model.path([penalty])
+    np.testing.assert_allclose(solution.coefficients.T.squeeze(), reference.coef_, atol=3e-3)
 
 
 @pytest.mark.parametrize("penalty", [0.1, 0.02])
@@ -73,10 +76,10 @@ def test_a_lasso_on_far_more_features_than_cases_equals_scikit_learns(penalty):
     task = make_task("regression", "y", [])
     objectives = [task.objective(Targets("regression", [], y), part, part) for part in (np.arange(150) < 99, rows)]
     model = OurElasticNet(TableDesign(x, rows), objectives, 1, l1_ratio=1)
-    outputs = model.fit(penalty)[:, 1, 0]
+    [solution] = model.path([penalty])
     reference = ElasticNet(penalty / 2, l1_ratio=1, tol=1e-8, max_iter=10000).fit(x.astype(float), y)
-    np.testing.assert_allclose(model.coefficients[:, 1, 0], reference.coef_, atol=0.02)
-    np.testing.assert_allclose(outputs, reference.predict(x), atol=0.02)
+    np.testing.assert_allclose(solution.coefficients[:, 1, 0], reference.coef_, atol=0.02)
+    np.testing.assert_allclose(solution.outputs[:, 1, 0], reference.predict(x), atol=0.02)
 
 
 def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample():
@@ -86,14 +89,15 @@ def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample(
     table = pd.concat([each.to_df() for each in mdata.mod.values()], axis=1)[names]
     training = np.arange(8) < 6
     z = StandardScaler().fit(table[:120]).transform(table)
-    zscores = dataset.zscores(dataset.fit_preprocessor(training[dataset.case_of])).in_memory
-    inputs = Inputs(dataset, zscores, np.ones(len(names), dtype=bool))
+    preprocessor = dataset.fit_preprocessor(training[dataset.case_of])
+    inputs = Inputs(dataset, SelectedValues.of(dataset, preprocessor, np.ones(len(names), dtype=bool)))
+    some_cells = np.arange(160) % 16 == 3
     step = mdata.obsp["knn_connectivities"].toarray() + np.eye(160)
     for n_hops in [0, 2]:
-        expected = np.linalg.matrix_power(step / 4, n_hops) @ np.nan_to_num(z)
-        design, columns = Cells(n_hops).transform(inputs, training), torch.arange(len(names))
+        expected = np.linalg.matrix_power(step / 4, n_hops)[some_cells] @ np.nan_to_num(z)
+        design, columns = Cells(n_hops).transform(inputs, some_cells), torch.arange(len(names))
         np.testing.assert_allclose(design.times(torch.eye(len(names)), columns), expected, atol=1e-5)
-        np.testing.assert_allclose(design.transposed_times(torch.eye(160), columns), expected.T, atol=1e-5)
+        np.testing.assert_allclose(design.transposed_times(torch.eye(10), columns), expected.T, atol=1e-5)
     members = np.random.default_rng(0).random((3, len(names))) < 0.3
     net = pd.DataFrame(np.argwhere(members).astype(str), columns=["source", "target"])
     by_decoupler, _ = dc.mt.ulm(pd.DataFrame(np.nan_to_num(z)).rename(index=str, columns=str), net, tmin=1)
@@ -101,11 +105,28 @@ def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample(
     scores = PathwayScores(sparse.csr_array(members)).table(of_cells, np.ones(160, dtype=bool))
     np.testing.assert_allclose(scores, by_decoupler, atol=1e-4)
     means = pd.DataFrame(z).groupby(np.arange(160) // 20).mean().to_numpy()
+    pseudobulk = Pseudobulk()
     np.testing.assert_allclose(
-        Pseudobulk().fit_transform(inputs, training),
+        np.vstack([pseudobulk.fit_transform(inputs, training), pseudobulk.transform(inputs, ~training)]),
         StandardScaler().fit(means[:6]).transform(means).clip(-10, 10),
         atol=1e-3,
     )
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_values_that_are_loaded_in_blocks_equal_those_loaded_whole(n_threads, monkeypatch):
+    monkeypatch.setattr(_values, "_MIN_BLOCK_TILES", 1)
+    monkeypatch.setattr(_matrix, "_CHUNK_VALUES", 2000)
+    adata = sb.datasets.simulate(n_donors=8, n_cells=120, n_genes=40)
+    sb.pp.pathway_masks(adata)
+    sb.model.BINN.setup_anndata(adata, labels_key="label")
+    dataset, names = dataset_of(adata)
+    cells = np.arange(adata.n_obs) % 5 > 0
+    selected = np.arange(len(names)) % 3 > 0
+    with using_threads(n_threads):
+        values = SelectedValues.of(dataset, dataset.fit_preprocessor(cells), selected)
+        found = _ops.times(values.tiles(cells), torch.eye(selected.sum()))
+    np.testing.assert_allclose(found, values.zscores.load(cells).dense()[:, selected], atol=1e-5)
 
 
 @pytest.mark.parametrize(

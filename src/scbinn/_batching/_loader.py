@@ -214,7 +214,7 @@ class _SortedRows:
         wanted = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in self._ascending_rows.values()]
         by_subgraph = take_rows(chunk, rows.searchsorted(np.concatenate(wanted)))
         bounds = np.cumsum([0, *map(len, wanted)])
-        parts = {}
+        parts: dict[Subgraph, tuple[np.ndarray, ...]] = {}
         for subgraph, (first, end) in zip(self._ascending_rows, pairwise(bounds), strict=True):
             if first < end:
                 starts = by_subgraph.indptr[first : end + 1]

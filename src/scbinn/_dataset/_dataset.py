@@ -194,7 +194,7 @@ class Dataset:
             graph = self.graph if transductive else self._inductive_graph(rows[self.case_of])
             return replace(self, targets=self.targets.masked(~rows), graph=graph)
 
-        return self._shared("fold", (rows.tobytes(), transductive), hide)
+        return self.shared("fold", (rows.tobytes(), transductive), hide)
 
     def fit_preprocessor(self, cells: np.ndarray, *, corrects_depth: bool = True) -> Preprocessor:
         """Learn the normalisation, scaling and corrections from the marked cells."""
@@ -203,14 +203,21 @@ class Dataset:
             return {modality: self._fit_scaler(modality, cells) for modality in self.matrices}
 
         def fit() -> Preprocessor:
-            scalers = self._shared("scalers", cells.tobytes(), fit_scalers)
+            scalers = self.shared("scalers", cells.tobytes(), fit_scalers)
             return Preprocessor.fit(self, cells, scalers, corrects_depth=corrects_depth)
 
-        return self._shared("preprocessor", (cells.tobytes(), corrects_depth), fit)
+        return self.shared("preprocessor", (cells.tobytes(), corrects_depth), fit)
 
     def zscores(self, preprocessor: Preprocessor) -> ZScores:
         """Return the values as a preprocessor makes them."""
-        return self._shared("zscores", preprocessor, lambda: preprocessor.zscores(self))
+        return self.shared("zscores", preprocessor, lambda: preprocessor.zscores(self))
+
+    def shared(self, kind: str, key: Hashable, compute: Callable[[], Shared]) -> Shared:
+        """Keep the latest result of each kind, since the models of one fold all ask for the same."""
+        if kind not in self._latest or self._latest[kind][0] != key:
+            self._latest.pop(kind, None)  # Freed before the next is made.
+            self._latest[kind] = key, compute()
+        return self._latest[kind][1]
 
     def __sizeof__(self) -> int:
         # Dask sends an argument once, and not with every task, if it knows it to be large.
@@ -218,13 +225,6 @@ class Dataset:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": {}}
-
-    def _shared(self, kind: str, key: Hashable, compute: Callable[[], Shared]) -> Shared:
-        """Keep the latest result of each kind, since the models of one fold all ask for the same."""
-        if kind not in self._latest or self._latest[kind][0] != key:
-            self._latest.pop(kind, None)  # Freed before the next is made.
-            self._latest[kind] = key, compute()
-        return self._latest[kind][1]
 
     def _inductive_graph(self, held_out: np.ndarray) -> sparse.csr_array | None:
         if self.graph is None:

@@ -58,10 +58,6 @@ class SparseZScores:
         rest = LowRank(self.rest.factors, self.rest.loadings[:, features])
         return replace(self, stored=self.stored[:, features], rest=rest, spans=self.spans[:, features])
 
-    def plus(self, term: LowRank) -> Self:
-        """Add something to all of them."""
-        return replace(self, rest=LowRank.sum([self.rest, term], self.stored.shape))
-
     def dense(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return some cells' z-scores."""
         return self.stored[cells].toarray() + self.rest.factors[cells].toarray() @ self.rest.loadings
@@ -73,12 +69,6 @@ class SparseZScores:
     def transposed_times(self, by_cell: np.ndarray) -> np.ndarray:
         """Return `Z.T @ by_cell`."""
         return self.stored.T @ by_cell + self.rest.loadings.T @ (self.rest.factors.T @ by_cell)
-
-    def means(self, members: sparse.csr_array) -> np.ndarray:
-        """Average over (groups x cells) of ones. A feature that none of a group's cells has is NaN."""
-        sums = (members @ self.stored).toarray() + (members @ self.rest.factors) @ self.rest.loadings
-        with np.errstate(invalid="ignore"):
-            return sums / (members @ self.measured @ self.spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +140,10 @@ class ZScores:
         return self._where_measured([*measured_only, *self.imputed])
 
     @cached_property
-    def in_memory(self) -> SparseZScores:
-        """Those of all cells."""
-        return self.load(np.ones(self.n_cells, dtype=bool))
+    def rest(self) -> LowRank:
+        """All that is added to the stored values."""
+        offsets = LowRank.of(self.measured, self.spans * self.offset)
+        return LowRank.sum([offsets, self.low_rank], self.shape)
 
     def misalignment(self) -> LowRank:
         """Return what would put the batches back where they were."""
@@ -191,7 +182,7 @@ class ZScores:
 
     def sums(self, weights: sparse.csr_array) -> np.ndarray:
         """Return `weights.T @ Z`, as (groups x features) for (cells x groups)."""
-        rest = self._rest
+        rest = self.rest
         sums = ((weights.T @ rest.factors).astype(np.float32) @ rest.loadings).astype(np.float32)
         is_weighted = abs(weights).sum(axis=1) > 0
         for modality, columns in self.columns.items():
@@ -203,7 +194,7 @@ class ZScores:
 
     def times(self, modality: str, weights: np.ndarray) -> np.ndarray:
         """Return one modality's `Z @ weights`."""
-        rest = self._rest
+        rest = self.rest
         products = rest.factors @ (rest.loadings[:, self.columns[modality]] @ weights)
         all_cells = np.ones(self.n_cells, dtype=bool)
         for cells, stored in self.map_chunks(lambda cells, x: (cells, x @ weights), modality, all_cells):
@@ -214,13 +205,8 @@ class ZScores:
         """Read those of the marked cells."""
         blocks = [self._load_modality(modality, cells) for modality in self.matrices]
         stored = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, "csr")
-        rest = LowRank(self._rest.factors[cells], self._rest.loadings)
+        rest = LowRank(self.rest.factors[cells], self.rest.loadings)
         return SparseZScores(stored, rest, self.measured[cells].astype(np.float32), self.spans)
-
-    @cached_property
-    def _rest(self) -> LowRank:
-        offsets = LowRank.of(self.measured, self.spans * self.offset)
-        return LowRank.sum([offsets, self.low_rank], self.shape)
 
     def _by_batch(self, rows: np.ndarray) -> LowRank:
         assert self.alignment is not None
@@ -239,7 +225,7 @@ class ZScores:
         chunks = list(self.map_chunks(lambda _, x: x, modality, cells))
         cells_read = matrix.cells[cells[matrix.cells]]
         if np.array_equal(cells_read, np.flatnonzero(cells)):
-            return sparse.vstack(chunks, "csr")
+            return chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, "csr")
         # Cells that lack the modality all point to an empty last row.
         empty_row = sparse.csr_array((1, matrix.n_features), dtype=np.float32)
         row_of = np.full(self.n_cells, len(cells_read))

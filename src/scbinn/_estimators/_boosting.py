@@ -44,13 +44,13 @@ class BoostingEstimator(SimpleEstimator):
                 propensities = self.task.link(known[labelled])
                 weights = weights / (propensities[np.arange(len(codes)), codes] * (1 / propensities).sum(axis=1))
             self.trees = GradientBoostingClassifier(**_SETTINGS, random_state=seed)
-            self.trees.fit(x[labelled], codes, weights)
+            self.trees.fit(x[labelled[rows]], codes, weights)
             return
         residuals = self.task.residuals(targets, labelled) / self.scale.spread
         if known is not None:
             residuals = Projection(self.preprocessor.design(dataset), labelled.astype(float)).residuals(residuals)
         self.trees = GradientBoostingRegressor(**_SETTINGS, random_state=seed)
-        self.trees.fit(x[labelled], residuals[labelled, 0])
+        self.trees.fit(x[labelled[rows]], residuals[labelled, 0])
 
     def _outputs(self, x: np.ndarray) -> np.ndarray:
         if not self.task.classes:

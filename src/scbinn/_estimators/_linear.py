@@ -21,7 +21,7 @@ _PATIENCE = 2
 
 
 class _InnerFold(NamedTuple):
-    """The loss without some `rows`, and that on those."""
+    """The loss without some `rows`, and that on those. Only the second has the offsets."""
 
     training: Objective
     held_out: Objective
@@ -54,34 +54,35 @@ class LinearEstimator(SimpleEstimator):
         rng: np.random.Generator,
     ) -> np.ndarray | None:
         folds = self._inner_folds(dataset, rows, known, rng)
-        objectives = [*(fold.training for fold in folds), self._objective(dataset, rows, rows, known)]
-        model = ElasticNet(_as_design(x), objectives, len(self.task.columns), self.l1_ratio)
+        whole = self._objective(dataset, rows, rows)
+        objectives = [*(fold.training for fold in folds), whole]
+        model = ElasticNet(_as_design(x), objectives, len(self.task.columns), self.l1_ratio, rows=rows, offsets=known)
         step = _PENALTY_STEP**0.5 if self.l1_ratio else _PENALTY_STEP
         penalties = model.largest_penalty() / step ** np.arange(1, _N_PENALTIES + 1)
-        if start is not None:
-            model.start_from(start["coefficients"], start["intercepts"])
+        if not folds:
+            penalties = penalties[[_N_PENALTIES // 3]]
         # The penalty weakens while the loss on the inner folds falls.
         losses = []
-        for penalty in penalties if folds else penalties[[_N_PENALTIES // 3]]:
-            outputs = model.fit(penalty)
-            losses.append(_held_out_loss(folds, outputs))
+        for solution in model.path(penalties.tolist(), start):
+            losses.append(_held_out_loss(folds, rows, solution.outputs))
             n_since_best = len(losses) - 1 - np.argmin(losses)
             if not n_since_best:
-                self.coefficients = model.coefficients[:, -1]
-                self.intercepts = model.intercepts[-1]
-                by_fold = list(outputs.swapaxes(0, 1)[:-1])
+                best = solution
             if n_since_best >= _PATIENCE:
                 break
-        return np.select([fold.rows[:, None] for fold in folds], by_fold, np.nan) if folds else None
+        self.coefficients = best.coefficients[:, -1].astype(float)
+        self.intercepts = best.intercepts[-1].astype(float)
+        out_of_fold = np.full((len(rows), len(self.intercepts)), np.nan)
+        for fit, fold in enumerate(folds):
+            out_of_fold[fold.rows] = best.outputs[fold.rows[rows], fit]
+        return out_of_fold if folds else None
 
     def _outputs(self, x: Any) -> np.ndarray:
         coefficients = torch.from_numpy(self.coefficients).float()
         return _as_design(x).times(coefficients, torch.arange(len(coefficients))).numpy() + self.intercepts
 
-    def _objective(
-        self, dataset: Dataset, rows: np.ndarray, training: np.ndarray, known: np.ndarray | None
-    ) -> Objective:
-        return with_offsets(self.task.objective(dataset.targets, rows, training, self.class_weight), known)
+    def _objective(self, dataset: Dataset, rows: np.ndarray, training: np.ndarray) -> Objective:
+        return self.task.objective(dataset.targets, rows, training, self.class_weight)
 
     def _inner_folds(
         self, dataset: Dataset, rows: np.ndarray, known: np.ndarray | None, rng: np.random.Generator
@@ -94,9 +95,9 @@ class LinearEstimator(SimpleEstimator):
         for fold in range(fold_of.max() + 1):
             rest = rows & (fold_of != fold)
             if self.task.is_learnable(targets, rest):
-                held_out = self._objective(dataset, rows & ~rest, rest, known)
+                held_out = with_offsets(self._objective(dataset, rows & ~rest, rest), known)
                 if held_out.weights.any():
-                    folds.append(_InnerFold(self._objective(dataset, rest, rest, known), held_out, rows & ~rest))
+                    folds.append(_InnerFold(self._objective(dataset, rest, rest), held_out, rows & ~rest))
         return folds
 
 
@@ -104,6 +105,10 @@ def _as_design(x: Design | np.ndarray) -> Design:
     return x if isinstance(x, Design) else TableDesign(x, np.ones(len(x), dtype=bool))
 
 
-def _held_out_loss(folds: list[_InnerFold], outputs: np.ndarray) -> float:
-    cases = torch.arange(len(outputs))
-    return sum(fold.held_out.loss(torch.tensor(outputs[:, fit]), cases).item() for fit, fold in enumerate(folds))
+def _held_out_loss(folds: list[_InnerFold], rows: np.ndarray, outputs: np.ndarray) -> float:
+    """Sum over the folds, given (marked cases x fits x outputs)."""
+    total = 0.0
+    for fit, fold in enumerate(folds):
+        own = torch.from_numpy(outputs[:, fit].compress(fold.rows[rows], axis=0)).double()
+        total += fold.held_out.loss(own, torch.from_numpy(np.flatnonzero(fold.rows))).item()
+    return total

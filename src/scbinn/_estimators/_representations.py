@@ -1,4 +1,4 @@
-"""The forms in which the baselines take a dataset's z-scores. Each has a row per case."""
+"""The forms in which the baselines take a dataset's z-scores. Each has a row per marked case."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,28 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 
 from scbinn._base.cell_filter import CellFilter
-from scbinn._dataset import Dataset, SparseZScores
-from scbinn._priors import boolean_matrix
+from scbinn._dataset import Dataset
 
 from ._linear_path import LoadedDesign
-
-_MAX_Z = 10
+from ._standardizing import Standardizer
+from ._ulm import ulm_of_table, ulm_of_tiles
+from ._values import SelectedValues
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A dataset, its z-scores, and which of its features those have."""
+    """A dataset, and the z-scores that a model may read of it."""
 
     dataset: Dataset
-    zscores: SparseZScores
-    selected: np.ndarray
+    values: SelectedValues
 
 
 class Representation(ABC):
-    """Turns inputs into (cases x columns), which is right at least in the `rows` that are asked for."""
+    """Turns inputs into (cases x columns), for the cases that are marked in `rows`."""
 
     def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> Any:
         """Learn whatever there is to learn from the training rows, and transform those."""
@@ -46,34 +44,28 @@ class Cells(Representation):
     n_hops: int = 0
 
     def transform(self, inputs: Inputs, rows: np.ndarray) -> LoadedDesign:
-        steps = [_mean_over_senders(inputs.dataset.graph)] * self.n_hops if self.n_hops else []
-        return LoadedDesign(inputs.zscores, steps)
+        steps: list[sparse.csr_array] = []
+        cells = rows
+        for _ in range(self.n_hops):
+            step, cells = _mean_over_senders(inputs.dataset.graph, cells)
+            steps.insert(0, step)
+        return LoadedDesign(inputs.values.tiles(cells), steps)
 
 
 class Table(Representation):
     """Dense columns, standardised as the training rows are, with NaN at their mean."""
 
     def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        table = self._finite(inputs, rows)
-        self._is_empty = np.isnan(table[rows]).all(axis=0)
-        table[:, self._is_empty] = 0
-        self._scaler = StandardScaler().fit(table[rows])
-        return self._standardized(table)
+        table = self.table(inputs, rows)
+        self._standardizer = Standardizer.fit(table)
+        return self._standardizer.transform(table)
 
     def transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        return self._standardized(self._finite(inputs, rows))
+        return self._standardizer.transform(self.table(inputs, rows))
 
     @abstractmethod
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         """Return the columns before standardising."""
-
-    def _finite(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        table = self.table(inputs, rows)
-        return np.where(np.isfinite(table), table, np.nan)
-
-    def _standardized(self, table: np.ndarray) -> np.ndarray:
-        table[:, self._is_empty] = 0
-        return np.nan_to_num(self._scaler.transform(table)).clip(-_MAX_Z, _MAX_Z).astype(np.float32)
 
 
 @dataclass
@@ -84,9 +76,9 @@ class Pseudobulk(Table):
 
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         dataset = inputs.dataset
-        places = dataset.case_of, np.arange(dataset.n_cells)
-        members = [sparse.csr_array((dataset.matching(cells).astype(np.float32), places)) for cells in self.lineages]
-        return np.hstack([inputs.zscores.means(lineage) for lineage in members])
+        return np.hstack(
+            [inputs.values.means(dataset.case_of, dataset.matching(cells))[rows] for cells in self.lineages]
+        )
 
 
 @dataclass
@@ -102,7 +94,7 @@ class Composition(Table):
 
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         shares = pd.crosstab(inputs.dataset.case_of, self._codes_of(inputs.dataset), normalize="index")
-        return shares.reindex(columns=self._codes, fill_value=0).to_numpy()
+        return shares.reindex(columns=self._codes, fill_value=0).to_numpy()[rows]
 
     def _codes_of(self, dataset: Dataset) -> np.ndarray:
         return self._cell_types.get_indexer(dataset.annotations[self.cell_type_key])
@@ -112,7 +104,7 @@ class CellCount(Table):
     """The logarithm of a sample's number of cells."""
 
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        return np.log(np.bincount(inputs.dataset.case_of))[:, None]
+        return np.log(np.bincount(inputs.dataset.case_of))[rows, None]
 
 
 class Depth(Table):
@@ -125,21 +117,21 @@ class Depth(Table):
             by_cell = pd.DataFrame({"detected": matrix.depths.detected, "total": matrix.depths.total})
             # Like a logarithm, but also of zero and of scaled values.
             tables.append(np.arcsinh(by_cell).groupby(dataset.case_of[matrix.cells]).mean().reindex(range(len(rows))))
-        return np.hstack(tables)
+        return np.hstack(tables)[rows]
 
 
 class Nothing(Representation):
     """No column at all."""
 
     def transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        return np.empty((len(rows), 0))
+        return np.empty((rows.sum(), 0))
 
 
 class PathwayScores(Table):
     """Scores of cells or pseudobulk samples by decoupler's univariate linear model, for (pathways x features)."""
 
     def __init__(self, members: sparse.csr_array) -> None:
-        self.members = members.nonzero()
+        self.members = members
         self._pseudobulk = Pseudobulk()
 
     def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
@@ -148,46 +140,19 @@ class PathwayScores(Table):
         return super().fit_transform(inputs, rows)
 
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        pathways, features = self.members
-        is_kept = inputs.selected[features]
-        columns = (inputs.selected.cumsum() - 1)[features[is_kept]]
-        if not is_kept.any() or inputs.selected.sum() < 3:
-            return np.zeros((len(rows), 1), dtype=np.float32)
-        places = np.unique(pathways[is_kept], return_inverse=True)[1]
-        members = boolean_matrix(columns, places, (inputs.selected.sum(), places.max() + 1)).astype(np.float32)
+        selected = inputs.values.selected
+        members = self.members[:, selected]
+        members = members[members.sum(axis=1) > 0]
+        if not members.shape[0] or selected.sum() < 3:
+            return np.zeros((rows.sum(), 1), dtype=np.float32)
         if inputs.dataset.pooled:
-            x = self._pseudobulk.transform(inputs, rows).astype(float)
-            return ulm_scores(x @ members, x.sum(axis=1), np.square(x).sum(axis=1), members)
-        return ulm_scores(*_row_sums(inputs.zscores, members), members)
+            return ulm_of_table(self._pseudobulk.transform(inputs, rows), members)
+        return ulm_of_tiles(inputs.values.tiles(rows), members)
 
 
-def ulm_scores(sums: np.ndarray, totals: np.ndarray, squares: np.ndarray, members: sparse.csr_array) -> np.ndarray:
-    """Return the t of regressing each row on each pathway's membership (Badia-i-Mompel et al. 2022).
-
-    `members` is (features x pathways). `sums` has each row's sums over the pathways, `totals` that over all
-    features, and `squares` that of the squares.
-    """
-    n_features = members.shape[0]
-    sizes = members.sum(axis=0)
-    with np.errstate(all="ignore"):
-        correlations = sums - np.outer(totals, sizes / n_features).astype(sums.dtype)
-        correlations /= np.sqrt(squares - totals**2 / n_features)[:, None]
-        correlations /= np.sqrt(sizes - sizes**2 / n_features)
-        return correlations * np.sqrt((n_features - 2) / (1 - correlations**2))
-
-
-def _row_sums(zscores: SparseZScores, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return what `ulm_scores` needs, without making the z-scores dense."""
-    stored = zscores.stored
-    factors = zscores.rest.factors.toarray()
-    loadings = zscores.rest.loadings
-    sums = (stored @ members).toarray() + factors @ (loadings @ members)
-    cross_terms = (2 * (stored @ loadings.T) + factors @ (loadings @ loadings.T)) * factors
-    squares = stored.power(2).sum(axis=1) + cross_terms.sum(axis=1)
-    return sums, zscores.times(np.ones(members.shape[0], dtype=np.float32)), squares
-
-
-def _mean_over_senders(graph: sparse.csr_array | None) -> sparse.csr_array:
+def _mean_over_senders(graph: sparse.csr_array | None, receivers: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return (marked receivers x senders) of weights, and mark those senders. Each cell sends to itself too."""
     assert graph is not None
-    with_loops = (graph + sparse.eye_array(graph.shape[0], dtype=bool)).astype(np.float32)
-    return sparse.csr_array(sparse.diags_array(1 / with_loops.sum(axis=1)) @ with_loops)
+    edges = (graph + sparse.eye_array(graph.shape[0], dtype=bool))[receivers].astype(np.float32)
+    senders = np.bincount(edges.indices, minlength=len(receivers)) > 0
+    return sparse.csr_array(sparse.diags_array(1 / edges.sum(axis=1)) @ edges[:, senders]), senders

@@ -1,7 +1,6 @@
 """What the simple models share: the network's preprocessing, then a representation."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from ._estimator import Estimator, Weights
 from ._options import FitOptions
 from ._representations import Inputs, Nothing, Representation
 from ._selection import select_features
+from ._values import SelectedValues
 
 
 class SimpleEstimator(Estimator):
@@ -89,19 +89,22 @@ class SimpleEstimator(Estimator):
 
     @abstractmethod
     def _outputs(self, x: Any) -> np.ndarray:
-        """Return the unscaled outputs for all rows of the representation."""
+        """Return the unscaled outputs for the rows of a representation."""
 
     def _inputs(self, dataset: Dataset) -> Inputs:
-        return Inputs(dataset, dataset.zscores(self.preprocessor).in_memory.select(self.selected), self.selected)
+        return Inputs(dataset, SelectedValues.of(dataset, self.preprocessor, self.selected))
 
     def _gene_outputs(self, x: Any, dataset: Dataset, rows: np.ndarray, *, unaligned: bool) -> GeneOutputs:
-        aligned = np.where(rows[:, None], self._outputs(x), np.nan)
+        aligned = self._of_all_cases(x, rows)
         if not unaligned or self.preprocessor.batches is None:
             return GeneOutputs(aligned)
-        zscores = dataset.zscores(self.preprocessor)
-        as_measured = zscores.in_memory.plus(zscores.misalignment()).select(self.selected)
-        inputs = replace(self._inputs(dataset), zscores=as_measured)
-        return GeneOutputs(aligned, self._outputs(self.representation.transform(inputs, rows)))
+        as_measured = Inputs(dataset, self._inputs(dataset).values.unaligned())
+        return GeneOutputs(aligned, self._of_all_cases(self.representation.transform(as_measured, rows), rows))
+
+    def _of_all_cases(self, x: Any, rows: np.ndarray) -> np.ndarray:
+        outputs = np.full((len(rows), len(self.task.columns)), np.nan)
+        outputs[rows] = self._outputs(x)
+        return outputs
 
 
 class CovariatesEstimator(SimpleEstimator):

@@ -3,7 +3,7 @@
 from scbinn._anndata.labels import Label
 from scbinn._dataset import Dataset
 
-from ._classification import Classification
+from ._classification import Classification, CrossEntropy
 from ._ordinal import Ordinal
 from ._regression import Regression
 from ._survival import Survival
@@ -23,4 +23,4 @@ def task_of(dataset: Dataset) -> Task:
     return make_task(dataset.targets.task, dataset.setup.labels_key, dataset.targets.classes)
 
 
-__all__ = ["ClassWeight", "Objective", "OutputScale", "Task", "make_task", "task_of"]
+__all__ = ["ClassWeight", "CrossEntropy", "Objective", "OutputScale", "Task", "make_task", "task_of"]

@@ -28,12 +28,18 @@ class RiskSets:
         """Return the negative log partial likelihood (Cox 1972) of log hazards, with Efron's (1977) rule for ties.
 
         The k-th of d events at one time, from 0, adds `log(sum_at_risk exp(r) - k / d * sum_tied exp(r)) - r_own`.
+        Given (cases x models), it returns one for each model.
         """
-        risks = risks.double()
+        models = risks.shape[1:]
+        risks = risks.double().reshape(len(risks), -1)
         log_at_risk = risks[self.latest_first].logcumsumexp(dim=0).index_select(0, self.last_at_risk)
         shares = (risks[self.failed] - log_at_risk).exp()
         tied_shares = torch.zeros_like(shares).index_add(0, self.tie, shares).index_select(0, self.tie)
-        return (log_at_risk + (-self.share_gone * tied_shares).log1p() - risks[self.failed]).sum()
+        return (
+            (log_at_risk + (-self.share_gone[:, None] * tied_shares).log1p() - risks[self.failed])
+            .sum(dim=0)
+            .view(models)
+        )
 
 
 def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray) -> float:

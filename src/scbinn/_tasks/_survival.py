@@ -35,6 +35,9 @@ class PartialLikelihood(Objective):
         share_of_others = 1 - self.weights[cases.cpu().numpy()].sum() / self.weights.sum()
         return (whole_loss - share_of_others * whole_loss.detach()).to(outputs)
 
+    def losses(self, outputs: Tensor, cases: Tensor) -> Tensor:
+        return self.risk_sets.loss(outputs[:, :, 0]).to(outputs)
+
     def metric(self, outputs: np.ndarray, cases: np.ndarray) -> dict[str, float]:
         return {"c_index": concordance(self.times[cases], self.labels[cases], outputs[:, 0])}
 

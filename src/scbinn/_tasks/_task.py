@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from scbinn._anndata.labels import Label
@@ -34,6 +35,10 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, cases: Tensor) -> Tensor:
         """Return some cases' part of the loss."""
+
+    def losses(self, outputs: Tensor, cases: Tensor) -> Tensor:
+        """Return the loss of each of several models, given (cases x models x outputs) of all cases with a weight."""
+        return torch.vmap(self.loss, in_dims=(1, None))(outputs, cases)
 
     @abstractmethod
     def metric(self, outputs: np.ndarray, cases: np.ndarray) -> dict[str, float]:

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -67,6 +67,17 @@ class SparseTiles:
         if offset is None:
             offset = values.new_zeros(n_features)
         return cls(starts, cells, values, offset.to(values), (len(order), n_features)).to(x.device)
+
+    @classmethod
+    def _stacked(cls, parts: Sequence[Self]) -> Self:
+        """Put the stored values of some on top of each other. All but the last must fill their tiles."""
+        first_entries = np.cumsum([0, *(len(part.values) for part in parts)])
+        starts = [part.starts[:-1] + first for part, first in zip(parts, first_entries, strict=False)]
+        cells = np.concatenate([part.cells for part in parts])
+        values = np.concatenate([part.values for part in parts])
+        shape = sum(part.shape[0] for part in parts), parts[0].shape[1]
+        all_starts = torch.cat([*starts, torch.from_numpy(first_entries[-1:])])
+        return cls(all_starts, torch.from_numpy(cells), torch.from_numpy(values), parts[0].offset, shape)
 
     @property
     def n_tiles(self) -> int:

@@ -5,16 +5,16 @@ What they multiply has the same number of columns for each fit of a `LeastSquare
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from scbinn._batching import BranchBatch, sparse_tensor
-from scbinn._dataset import SparseZScores
+from scbinn._batching import BranchBatch
 from scbinn.nn import SparseTiles, _ops
+from scbinn.nn._kernels import table_times, table_transposed_times
 
 from .._inner_folds import InnerFolds
 
@@ -22,6 +22,7 @@ from .._inner_folds import InnerFolds
 class Design(ABC):
     """A (cases x columns) matrix `X`, each column's rough `variances`, and which cases are `covered` by it."""
 
+    n_columns: int
     variances: np.ndarray
     covered: np.ndarray
 
@@ -38,16 +39,20 @@ class TableDesign(Design):
     """A dense table, such as the samples' mean z-scores."""
 
     def __init__(self, table: np.ndarray, covered: np.ndarray) -> None:
-        self._table = torch.from_numpy(table).float()
+        self._table = torch.from_numpy(table).float().contiguous()
+        self.n_columns = table.shape[1]
         self._latest = torch.arange(table.shape[1]), self._table
         self.covered = covered
-        self.variances = table[covered].var(axis=0)
+
+    @cached_property
+    def variances(self) -> np.ndarray:  # type: ignore[override]
+        return self._table.numpy()[self.covered].var(axis=0)
 
     def times(self, coefficients: Tensor, columns: Tensor) -> Tensor:
-        return (coefficients.T @ self._columns(columns).T).T  # Several times as fast for few coefficients.
+        return table_times(self._columns(columns), coefficients)
 
     def transposed_times(self, by_case: Tensor, columns: Tensor) -> Tensor:
-        return (by_case.T @ self._columns(columns)).T
+        return table_transposed_times(self._columns(columns), by_case)
 
     def _columns(self, columns: Tensor) -> Tensor:
         if len(columns) == self._table.shape[1]:
@@ -58,14 +63,14 @@ class TableDesign(Design):
 
 
 class LoadedDesign(Design):
-    """All cells' z-scores in memory, times each of some (cells x cells) `steps` in turn."""
+    """Some cells' z-scores, times each of some sparse `steps` in turn."""
 
-    def __init__(self, zscores: SparseZScores, steps: Sequence[sparse.csr_array] = ()) -> None:
-        rest = torch.from_numpy(zscores.rest.factors.toarray()), torch.from_numpy(zscores.rest.loadings)
-        self._x = replace(SparseTiles.from_csr(sparse_tensor(zscores.stored)), low_rank=rest)
+    def __init__(self, x: SparseTiles, steps: Sequence[sparse.csr_array] = ()) -> None:
+        self._x = x
         self._steps = steps
-        self.covered = np.ones(self._x.shape[0], dtype=bool)
-        self.variances = np.ones(self._x.shape[1])
+        self.covered = np.ones((steps[-1] if steps else x).shape[0], dtype=bool)
+        self.n_columns = x.shape[1]
+        self.variances = np.ones(self.n_columns)
 
     def times(self, coefficients: Tensor, columns: Tensor) -> Tensor:
         by_cell = _ops.times(self._x, coefficients, columns).numpy()
@@ -74,7 +79,7 @@ class LoadedDesign(Design):
         return torch.from_numpy(by_cell)
 
     def transposed_times(self, by_case: Tensor, columns: Tensor) -> Tensor:
-        for step in self._steps:
+        for step in reversed(self._steps):
             by_case = torch.from_numpy(step.T @ by_case.numpy())
         return _ops.transposed_times(self._x, by_case, columns)
 
@@ -86,7 +91,8 @@ class CellDesign(Design):
         self._batches = batches
         self._n_hops = n_hops
         self.covered = covered
-        self.variances = np.ones(batches[0].x.shape[1])
+        self.n_columns = batches[0].x.shape[1]
+        self.variances = np.ones(self.n_columns)
 
     def times(self, coefficients: Tensor, columns: Tensor) -> Tensor:
         by_case = coefficients.new_zeros(len(self.covered), coefficients.shape[1])

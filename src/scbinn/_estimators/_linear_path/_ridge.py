@@ -57,7 +57,7 @@ class Ridge:
         self.design = design
         self.problem = problem.among(design.covered)
         self._choose = problem.best
-        self._all_columns = torch.arange(len(design.variances))
+        self._all_columns = torch.arange(design.n_columns)
         weights = self.problem.weights[:, :, None]
         weighted = torch.cat([weights, weights * self.problem.responses], dim=2)
         moments = self._transposed_times(weighted, self._all_columns)
@@ -115,7 +115,7 @@ class _Lanczos:
         design = ridge.design
         folds = ridge.problem.folds
         self._columns = columns
-        self._n_columns = len(design.variances)
+        self._n_columns = design.n_columns
         self._prior_sd = torch.from_numpy(prior_sd).float()[:, :, None]
         total_variances = torch.from_numpy(design.variances[columns.numpy()] @ prior_sd**2)
         self._penalties = _PENALTIES[:, None] * total_variances.double().clamp(min=1e-30)

@@ -1,7 +1,7 @@
 """The numba back end: fused CPU kernels with hand-written gradients. `nn/_backend.py` describes the functions."""
 
 from ._autograd import activate, dense_edge_sums, dense_linear, gated_messages, propagate, tiled_linear
-from ._lanes import stored_times, stored_transposed_times
+from ._lanes import stored_times, stored_transposed_times, table_times, table_transposed_times
 from ._runtime import applies, kernel_threads, one_job
 
 __all__ = [
@@ -15,5 +15,7 @@ __all__ = [
     "propagate",
     "stored_times",
     "stored_transposed_times",
+    "table_times",
+    "table_transposed_times",
     "tiled_linear",
 ]

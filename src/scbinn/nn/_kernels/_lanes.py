@@ -1,4 +1,4 @@
-"""Sparse tiles times a dense matrix of a few columns. Those are the lanes of one vector operation per stored value."""
+"""A large matrix times one of a few columns. Those are the lanes of one vector operation per stored value."""
 
 from typing import TYPE_CHECKING
 
@@ -10,12 +10,15 @@ from torch import Tensor
 from scbinn._base.jit import inlined, kernel
 from scbinn._base.threads import run
 
-from ._intrinsics import LINE, SPARSE_TILE
+from ._intrinsics import LINE, SPARSE_TILE, prefetch
 from ._linear import _scratch
 from ._registers import load, plus, store, zeros
 
 if TYPE_CHECKING:
     from scbinn.nn._tiles import SparseTiles
+
+_AHEAD = 6
+_FEW = 0.25
 
 
 def stored_times(x: "SparseTiles", features: Tensor, weights: Tensor) -> Tensor:
@@ -31,6 +34,21 @@ def stored_transposed_times(x: "SparseTiles", features: Tensor, by_cell: Tensor)
     lanes = _in_lanes(by_cell)
     shares = run(_transposed_times, x.n_tiles, _work(x, features, lanes), *_arrays(x, features), lanes)
     return _from_lanes(sum(shares[1:], shares[0]), by_cell.shape[1])
+
+
+def table_times(table: Tensor, weights: Tensor) -> Tensor:
+    """Compute `table @ weights` for a contiguous table. BLAS libraries take several times as long with few columns."""
+    lanes = _in_lanes(weights)
+    out = _zero_lanes(len(lanes), len(table))
+    run(_table_times, len(table), table.numel() * len(lanes) // 4, table.numpy(), lanes, out)
+    return _from_lanes(out, weights.shape[1])
+
+
+def table_transposed_times(table: Tensor, by_row: Tensor) -> Tensor:
+    """Compute `table.T @ by_row` in the same way."""
+    lanes = _in_lanes(by_row)
+    shares = run(_table_transposed_times, len(table), table.numel() * len(lanes) // 4, table.numpy(), lanes)
+    return _from_lanes(sum(shares[1:], shares[0]), by_row.shape[1])
 
 
 def _arrays(x: "SparseTiles", features: Tensor) -> tuple:
@@ -75,6 +93,8 @@ def _times(
             group_weights = weights[group]
             rows = out[group, tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
             for place in range(len(features)):
+                if len(features) < n_features * _FEW:
+                    _prefetch_run(starts, cells, values, tile * n_features, features, place)
                 index = tile * n_features + features[place]
                 entry = uintp(starts[uintp(index)])
                 end = uintp(starts[uintp(index + 1)])
@@ -113,6 +133,8 @@ def _transposed_times(
             sums = out[group]
             rows = by_cell[group, tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
             for place in range(len(features)):
+                if len(features) < n_features * _FEW:
+                    _prefetch_run(starts, cells, values, tile * n_features, features, place)
                 index = tile * n_features + features[place]
                 entry = uintp(starts[uintp(index)])
                 end = uintp(starts[uintp(index + 1)])
@@ -135,8 +157,59 @@ def _transposed_times(
     return out
 
 
+@kernel
+def _table_times(start: int, stop: int, table: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for first in range(start, stop, 4):
+        # Past the end, the last row is done again.
+        r0, r1, r2, r3 = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+        x0, x1, x2, x3 = table[r0], table[r1], table[r2], table[r3]
+        for group in range(len(weights)):
+            group_weights = weights[group]
+            s0 = s1 = s2 = s3 = zeros()
+            for column in range(len(x0)):
+                weight = load(group_weights, column)
+                s0 = plus(s0, x0[column], weight)
+                s1 = plus(s1, x1[column], weight)
+                s2 = plus(s2, x2[column], weight)
+                s3 = plus(s3, x3[column], weight)
+            rows = out[group]
+            store(rows, r0, s0), store(rows, r1, s1), store(rows, r2, s2), store(rows, r3, s3)
+
+
+@kernel
+def _table_transposed_times(start: int, stop: int, table: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+    out = _scratch(len(by_row) * table.shape[1], LINE).reshape(len(by_row), table.shape[1], LINE)
+    for first in range(start, stop, 4):
+        r1, share1 = _leftover(uintp(first), 1, uintp(stop))
+        r2, share2 = _leftover(uintp(first), 2, uintp(stop))
+        r3, share3 = _leftover(uintp(first), 3, uintp(stop))
+        x0, x1, x2, x3 = table[uintp(first)], table[r1], table[r2], table[r3]
+        for group in range(len(by_row)):
+            rows = by_row[group]
+            sums = out[group]
+            y0 = load(rows, first)
+            y1 = plus(zeros(), share1, load(rows, r1))
+            y2 = plus(zeros(), share2, load(rows, r2))
+            y3 = plus(zeros(), share3, load(rows, r3))
+            for column in range(len(x0)):
+                total = plus(plus(load(sums, column), x0[column], y0), x1[column], y1)
+                store(sums, column, plus(plus(total, x2[column], y2), x3[column], y3))
+    return out
+
+
 @inlined
-def _leftover(entry: uintp, step: int, end: uintp) -> tuple[uintp, float32]:
+def _prefetch_run(
+    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, first: int, features: np.ndarray, place: int
+) -> None:
+    """Fetch the entries of a later feature. Among a few features, hardware cannot foresee where those are."""
+    prefetch(starts, first + features[min(place + 2 * _AHEAD, len(features) - 1)])
+    index = uintp(first + features[min(place + _AHEAD, len(features) - 1)])
+    for entry in range(starts[index], starts[index + uintp(1)], LINE):
+        prefetch(values, entry), prefetch(cells, entry)
+
+
+@inlined
+def _leftover(entry: int, step: int, end: int) -> tuple[int, float]:
     """Return a later entry and 1 or, past the `end`, the last and 0. A loop's length could not be foreseen."""
     later = entry + uintp(step)
     return min(later, end - uintp(1)), float32(later < end)

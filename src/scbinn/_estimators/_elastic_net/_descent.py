@@ -1,0 +1,223 @@
+"""L-BFGS (Liu and Nocedal 1989) in many lanes at once, each with its own steps.
+
+Under L1 a step keeps to one orthant, as in OWL-QN (Andrew and Gao 2007). Arrays are (rows x penalties x fits x scores),
+and the first row of the parameters is the intercept.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._centred import CentredDesign
+from ._loss import Loss
+
+_MEMORY = 7
+# A line search ends at this share of its first slope. Under L1 only a whole step takes a weight to exactly zero.
+_FLAT_ENOUGH = 0.1
+_FLAT_ENOUGH_UNDER_L1 = 0.9
+_MAX_TRIALS = 4
+_MAX_GROWTH = 4
+_MAX_RETREATS = 8
+_ROUNDING = 1e-6
+_MIN_CURVATURE = 1e-8
+_TINY = 1e-30
+
+
+class _Pair(NamedTuple):
+    """A step, and the change in the gradient over it."""
+
+    step: Tensor
+    change: Tensor
+
+
+class Descent:
+    """Minimises `loss + ridge * |w|² / 2 + lasso * |w|₁`, with a `ridge` and a `lasso` for each penalty.
+
+    Attributes
+    ----------
+    parameters, scores
+        Where the lanes are.
+    """
+
+    def __init__(self, design: CentredDesign, loss: Loss, parameters: Tensor, ridge: Tensor, lasso: Tensor) -> None:
+        self.design = design
+        self.parameters = parameters
+        self.scores = design.times(parameters)
+        self._loss = loss
+        self._ridge = ridge[:, None, None].clone()
+        self._lasso = lasso[:, None, None].clone()
+        self._has_lasso = bool(lasso.any())
+        self._losses = loss.values(self.scores)[None, ..., None]
+        self._residuals = loss.gradient(self.scores)
+        self._of_loss = design.transposed_times(self._residuals)
+        self._curvature = torch.ones_like(self._losses)
+        self._shares = loss.shares[:, None, :, None].expand_as(self.scores).contiguous()
+        self._pairs: deque[_Pair] = deque(maxlen=_MEMORY)
+
+    def gap(self, place: int) -> float:
+        """Estimate what share of its cost the worst fit of a penalty could still lose, by the Newton decrement."""
+        own = slice(place, place + 1)
+        steepest = self._steepest_ascent(own)
+        decrements = _dot(steepest, self.design.precondition(steepest, self._curvature[:, own], self._ridge[own])) / 2
+        costs = self._losses[:, own] + self._penalty(self.parameters[:, own], own)
+        return float((decrements / (costs + _TINY)).max())
+
+    def pulls(self) -> Tensor:
+        """Return each column's largest gradient over the lasso. Above 1, a weight of zero is not optimal."""
+        return (self._of_loss[1:].abs() / self._lasso).flatten(1).amax(dim=1)
+
+    def step(self) -> None:
+        """Take a step in each lane."""
+        steepest = self._steepest_ascent()
+        direction = self._direction(steepest)
+        change_of_scores = self.design.times(direction)
+        length, residuals = self._line_search(direction, change_of_scores, _dot(steepest, direction))
+        length, losses, has_retreated = self._retreat(direction, change_of_scores, length)
+        step = length * direction
+        self.parameters += step
+        self.scores.addcmul_(change_of_scores, length)
+        if has_retreated:
+            residuals = self._loss.gradient(self.scores)
+
+        spread = length * _dot(change_of_scores * self._shares, change_of_scores)
+        curvature = _dot(residuals - self._residuals, change_of_scores) / spread
+        self._curvature = curvature.clamp(min=_MIN_CURVATURE).where((spread > _TINY) & (curvature > 0), self._curvature)
+        of_loss = self.design.transposed_times(residuals)
+        self._pairs.append(_Pair(step, of_loss - self._of_loss + _penalized(self._ridge * step)))
+        self._losses = losses
+        self._residuals = residuals
+        self._of_loss = of_loss
+
+    def restart(self, place: int, source: int, ridge: float, lasso: float) -> None:
+        """Give a place a new penalty, and all that the lanes of another have learned."""
+        for state in [self.parameters, self.scores, self._losses, self._residuals, self._of_loss, self._curvature]:
+            state[:, place] = state[:, source]
+        for step, change in self._pairs:
+            step[:, place] = step[:, source]
+            change[:, place] = change[:, source] + _penalized((ridge - self._ridge[source]) * step[:, source])
+        self._ridge[place] = ridge
+        self._lasso[place] = lasso
+
+    def move_to(self, design: CentredDesign) -> None:
+        """Go on with fewer columns, among which are all that have a weight, or with more."""
+        if len(design.columns) > len(self.design.columns):
+            self._of_loss = design.transposed_times(self._residuals)
+        else:
+            self._of_loss = design.adopt(self._of_loss, self.design)
+        self.parameters = design.adopt(self.parameters, self.design)
+        pairs = [_Pair(*(design.adopt(part, self.design) for part in pair)) for pair in self._pairs]
+        self._pairs = deque(pairs, maxlen=_MEMORY)
+        self.design = design
+
+    def _penalty(self, parameters: Tensor, places: slice = slice(None)) -> Tensor:
+        weights = parameters[1:]
+        penalty = self._ridge[places] / 2 * _dot(weights, weights)
+        if self._has_lasso:
+            penalty += self._lasso[places] * _total(weights.abs())
+        return penalty
+
+    def _precondition(self, vector: Tensor) -> Tensor:
+        return self.design.precondition(vector, self._curvature, self._ridge)
+
+    def _steepest_ascent(self, places: slice = slice(None)) -> Tensor:
+        """Return the gradient or, at a weight of zero, what the lasso leaves of it."""
+        parameters = self.parameters[:, places]
+        gradient = self._of_loss[:, places] + _penalized(self._ridge[places] * parameters)
+        if not self._has_lasso:
+            return gradient
+        lasso = _penalized(self._lasso[places].expand_as(gradient).clone())
+        at_zero = gradient - gradient.clamp(-lasso, lasso)
+        return at_zero.where(parameters == 0, gradient + lasso * parameters.sign())
+
+    def _direction(self, steepest: Tensor) -> Tensor:
+        if not self._has_lasso:
+            return -self._inverse_hessian_times(steepest, self._pairs)
+        is_free = (self.parameters != 0) | (steepest != 0)
+        pairs = [_Pair(step * is_free, change * is_free) for step, change in self._pairs]
+        direction = self._in_orthant(-self._inverse_hessian_times(steepest, pairs) * is_free, steepest)
+        descends = _dot(steepest, direction) < 0
+        if descends.all():
+            return direction
+        return direction.where(descends, self._in_orthant(-self._inverse_hessian_times(steepest, []), steepest))
+
+    def _in_orthant(self, direction: Tensor, steepest: Tensor) -> Tensor:
+        """Stop weights at zero, and let those that are there move only downhill."""
+        orthant = self.parameters.where(self.parameters != 0, -steepest)
+        leaves = _penalized((self.parameters + direction) * orthant.sign()) < 0
+        return direction.where(~leaves, -self.parameters)
+
+    def _inverse_hessian_times(self, vector: Tensor, pairs: Sequence[_Pair]) -> Tensor:
+        """Apply the two-loop recursion. A pair without curvature, as in a lane that has converged, has no effect."""
+        vector = vector.clone()
+        terms = []
+        for step, change in reversed(pairs):
+            curvature = _dot(step, change)
+            inverse = curvature.reciprocal().where(curvature > _TINY, 0)
+            weight = inverse * _dot(step, vector)
+            vector.addcmul_(change, weight, value=-1)
+            terms.append((step, change, inverse, weight))
+        vector = self._precondition(vector)
+        if terms:
+            _, change, inverse, _ = terms[0]
+            size = inverse * _dot(change, self._precondition(change))
+            vector /= size.where(size > _TINY, 1)
+        for step, change, inverse, weight in reversed(terms):
+            vector.addcmul_(step, weight - inverse * _dot(change, vector))
+        return vector
+
+    def _line_search(self, direction: Tensor, change_of_scores: Tensor, first_slope: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the length at which the slope is about zero, found by secants, and the loss's gradient there.
+
+        It needs no pass over the design.
+        """
+        of_penalty = first_slope - _dot(self._residuals, change_of_scores)
+        bend = self._ridge * _dot(direction[1:], direction[1:])
+        longest = 1 if self._has_lasso else torch.inf
+        flat_slope = -first_slope * (_FLAT_ENOUGH_UNDER_L1 if self._has_lasso else _FLAT_ENOUGH)
+        # Rounding errors follow the labels, and would put cases in order where the columns say nothing.
+        length = (first_slope < -(_ROUNDING**2) * self._losses - _TINY).float()
+        short, short_slope = torch.zeros_like(length), first_slope
+        long, long_slope = torch.full_like(length, torch.inf), torch.zeros_like(length)
+        for trial in range(1, _MAX_TRIALS + 1):
+            residuals = self._loss.gradient(self.scores.addcmul(change_of_scores, length))
+            slope = _dot(residuals, change_of_scores) + of_penalty + length * bend
+            is_short = slope < 0
+            is_done = (slope.abs() <= flat_slope) | (length == 0) | (is_short & (length >= longest))
+            if is_done.all() or trial == _MAX_TRIALS:
+                break
+            short, short_slope = length.where(is_short, short), slope.where(is_short, short_slope)
+            long, long_slope = long.where(is_short, length), long_slope.where(is_short, slope)
+            # Within a bracket, not too near its ends, where the secant of a curved slope would stick.
+            between = short + (long - short) * (short_slope / (short_slope - long_slope)).clamp(0.05, 0.9)
+            beyond = length * (first_slope / (first_slope - slope)).abs().clamp(1.1, _MAX_GROWTH)
+            length = length.where(is_done, between.where(long.isfinite(), beyond).clamp(max=longest))
+        return length, residuals
+
+    def _retreat(self, direction: Tensor, change_of_scores: Tensor, length: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """Shorten the steps that would raise the cost. Returns their length, the losses, and whether any was."""
+        limit = (self._losses + self._penalty(self.parameters)) * (1 + _ROUNDING)
+        for n_retreats in range(_MAX_RETREATS + 1):
+            losses = self._loss.values(self.scores.addcmul(change_of_scores, length))[None, ..., None]
+            is_lower = losses + self._penalty(self.parameters + length * direction) <= limit
+            if is_lower.all() or n_retreats == _MAX_RETREATS:
+                break
+            length = length.where(is_lower, length / 4 if n_retreats < _MAX_RETREATS - 1 else 0)
+        return length, losses, n_retreats > 0
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return _total(left * right)
+
+
+def _total(values: Tensor) -> Tensor:
+    """Sum within each lane, to (1 x penalties x fits x 1)."""
+    return values.sum(dim=0, keepdim=True).sum(dim=-1, keepdim=True)
+
+
+def _penalized(by_parameter: Tensor) -> Tensor:
+    """Set the intercept's row to zero, in place."""
+    by_parameter[0] = 0
+    return by_parameter
