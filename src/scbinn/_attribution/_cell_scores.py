@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 
 from scbinn._anndata import slots
 from scbinn._base.arguments import check_count, listed
@@ -107,16 +106,18 @@ def _level_frame(attribution: Attribution, level: int, nodes: pd.DataFrame, chos
     cells = attribution.path.loaded.dataset.cell_names
     ids = pd.Index(nodes["id"])[chosen]
     titles = _titles(nodes, chosen)
-    scores = torch.from_numpy(np.zeros((len(cells), len(titles)), dtype=np.float32))  # NumPy asks for huge pages.
+    n_titled = len(titles)
+    if attribution.cell_types:
+        titles = titles.append(pd.Index([slots.ABUNDANCE]))
+    scores = np.zeros((len(cells), len(titles)), dtype=np.float32)
     for name, tables in attribution.nodes.items():
         places = ids.get_indexer(tables[level]["id"])
         attribution.path.add_cell_scores(attribution.integral, name, level, places, scores)
-    if len(titles) > len(ids):
-        scores[:, -1] = attribution.integral.totals[level] - scores.sum(dim=1)
-    frame = pd.DataFrame(scores.numpy(), index=cells, columns=titles, copy=False)
+    if n_titled > len(ids):
+        scores[:, len(ids)] = attribution.integral.totals[level].numpy() - scores.sum(axis=1)
     if attribution.cell_types:
-        frame[slots.ABUNDANCE] = attribution.integral.cell_abundance.numpy()
-    return frame
+        scores[:, -1] = attribution.integral.cell_abundance.numpy()
+    return pd.DataFrame(scores, index=cells, columns=titles, copy=False)
 
 
 def _sender_frames(

@@ -1,6 +1,6 @@
 import copy
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -11,6 +11,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from scbinn._base.jit import kernel
+from scbinn._base.threads import run
 from scbinn._batching import MIN_BUDGET_BYTES, Batch, Coverage, LoadedData, SpillStore
 from scbinn._estimators import NetworkEstimator
 
@@ -126,26 +128,16 @@ class PathIntegral:
                 break
         return integral
 
-    def add_cell_scores(self, integral: Integral, name: str, level: int, places: np.ndarray, out: Tensor) -> None:
+    def add_cell_scores(self, integral: Integral, name: str, level: int, places: np.ndarray, out: np.ndarray) -> None:
         """Add what a branch's nodes add in each cell to the columns `places` of `out`. Those at -1 are left out."""
-        nodes = torch.from_numpy(np.flatnonzero(places >= 0))
+        nodes = np.flatnonzero(places >= 0)
         if not len(nodes):
             return
-        columns = torch.from_numpy(places)[nodes]
+        sources = np.arange(len(nodes)) if level == 0 else nodes
+        share = np.float32(1 / self.references.n_rounds)
         for key in [key for key in integral.tickets if key.branch == name]:
-            feature_scores = self._feature_scores(key, nodes) if level == 0 else None
-            for cpu_batch, tickets in zip(self.loaded.batches.of_branch(name), integral.tickets[key], strict=True):
-                scores = out.new_zeros(len(cpu_batch.cells), out.shape[1])
-                if feature_scores is None:
-                    ticket = tickets.units[min(level, len(tickets.units)) - 1]
-                    scores.index_add_(1, columns, integral.get(ticket)[:, nodes])
-                else:
-                    batch = cpu_batch.to(self.network.device)
-                    for draw, ticket in enumerate(tickets.slopes):
-                        start = self.references.start(name, batch, draw)
-                        slope = integral.get(ticket).to(self.network.device)
-                        scores.index_add_(1, columns, feature_scores(batch.x, start, slope))
-                out.index_add_(0, cpu_batch.cells, scores, alpha=1 / self.references.n_rounds)
+            for cells, scores in self._cell_scores(integral, key, level, nodes):
+                run(_add_columns, len(cells), scores.size, scores, sources, share, out, cells, places[nodes])
 
     def output(self, stages: Mapping[TrackKey, Stages], batch: Batch) -> Tensor:
         """Return what is explained for each case, given what each track's `forward` returned."""
@@ -160,6 +152,22 @@ class PathIntegral:
         nonlinear = self.network.read_out(encoded, batch) if encoded else None
         outputs = self.network.blend(linear, nonlinear, n_cases)
         return self.task.explained(outputs, self.target, self.network.output_scale)
+
+    def _cell_scores(
+        self, integral: Integral, key: TrackKey, level: int, nodes: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield some cells at a time with their scores: of a level's units, or of the features among the `nodes`."""
+        feature_scores = self._feature_scores(key, torch.from_numpy(nodes)) if level == 0 else None
+        for cpu_batch, tickets in zip(self.loaded.batches.of_branch(key.branch), integral.tickets[key], strict=True):
+            cells = cpu_batch.cells.numpy()
+            if feature_scores is None:
+                yield cells, integral.get(tickets.units[min(level, len(tickets.units)) - 1]).numpy()
+                continue
+            batch = cpu_batch.to(self.network.device)
+            for draw, ticket in enumerate(tickets.slopes):
+                start = self.references.start(key.branch, batch, draw)
+                slope = integral.get(ticket).to(self.network.device)
+                yield cells, feature_scores(batch.x, start, slope).contiguous().numpy()
 
     def _feature_scores(self, key: TrackKey, features: Tensor) -> FeatureScores | LinearFeatureScores:
         features = features.to(self.network.device)
@@ -278,3 +286,22 @@ def _components(coverage: Coverage) -> np.ndarray:
 def _relative_error(found: np.ndarray | float, expected: np.ndarray | float) -> float:
     # The floor keeps rounding noise from counting as error where nothing changed.
     return float(np.abs(found - expected).sum() / max(np.abs(expected).sum(), 1e-3))
+
+
+@kernel
+def _add_columns(
+    start: int,
+    stop: int,
+    scores: np.ndarray,
+    sources: np.ndarray,
+    share: float,
+    out: np.ndarray,
+    cells: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """Do `out[cells][:, targets] += share * scores[:, sources]` on some rows, without copies."""
+    for row in range(start, stop):
+        own_scores = scores[row]
+        own_out = out[cells[row]]
+        for column in range(len(sources)):
+            own_out[np.uintp(targets[column])] += share * own_scores[np.uintp(sources[column])]

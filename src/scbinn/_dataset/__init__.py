@@ -10,7 +10,7 @@ from ._factors import FactorModel
 from ._features import Features, wired_features
 from ._knn import N_COMPONENTS, KnnRecipe, read_recipe
 from ._leaks import replicate_unit
-from ._low_rank import LowRank, one_hot
+from ._low_rank import LowRank, group_sums, one_hot
 from ._matrix import ChunkedMatrix, take_rows
 from ._preprocessor import Preprocessor
 from ._reading import read_dataset
@@ -53,6 +53,7 @@ __all__ = [
     "depth_sensitivity",
     "encode_terms",
     "fit_terms",
+    "group_sums",
     "one_hot",
     "read_dataset",
     "read_known_labels",

@@ -16,7 +16,7 @@ from scbinn._anndata.columns import confounder_kind, names_donors, names_section
 from scbinn._anndata.labels import plain
 from scbinn._base.messages import examples, of
 
-from ._low_rank import one_hot
+from ._low_rank import group_sums, one_hot
 from ._matrix import ChunkedMatrix
 from ._scaler import Scaler
 from ._stats import MatrixStats
@@ -95,8 +95,10 @@ def _padded_parts(logs: sparse.csr_array, codes: np.ndarray) -> Iterator[tuple[i
     sizes = members.sum(axis=0)
     parts = np.flatnonzero(sizes >= _MIN_ROWS)
     sizes = sizes[parts]
-    sums = (members.T @ logs).toarray()[parts]
-    squares = (members.T @ logs.power(2)).toarray()[parts]
+    groups, sums = group_sums(members, logs)
+    _, squares = group_sums(members, sparse.csr_array((logs.data**2, logs.indices, logs.indptr), logs.shape))
+    sums = sums[groups.searchsorted(parts)]
+    squares = squares[groups.searchsorted(parts)]
     n_rows = sizes @ (sums != 0)
     is_common = n_rows >= max(_MIN_COVERAGE * len(codes), 1)
     mean = is_common * sums.sum(axis=0) / np.maximum(n_rows, 1)

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from scbinn._batching import available_bytes, too_large
-from scbinn._dataset import ChunkedMatrix, MatrixStats, Normalize, one_hot
+from scbinn._dataset import ChunkedMatrix, MatrixStats, Normalize, group_sums, one_hot
 
 from ._replicates import LinearModel
 
@@ -49,6 +49,7 @@ def sum_cells(matrix: ChunkedMatrix, row_of: np.ndarray, n_rows: int, normalize:
     factors = np.divide(counts, total, out=np.ones(len(total)), where=are_counts & (total > 0) & (not profile.whole))
     rows = row_of[matrix.cells]
     members = one_hot(rows.clip(min=0), n_rows, (rows >= 0).astype(float))
+    scaled_members = one_hot(rows.clip(min=0), n_rows, (rows >= 0) * factors)
     totals = np.zeros((n_rows, matrix.n_features))
     measured = np.tile(members.sum(axis=0)[:, None], matrix.n_features)
     start = 0
@@ -59,7 +60,8 @@ def sum_cells(matrix: ChunkedMatrix, row_of: np.ndarray, n_rows: int, normalize:
             is_missing = sparse.csr_array((np.isnan(chunk.data), chunk.indices, chunk.indptr), chunk.shape)
             measured -= (members[own].T @ is_missing).toarray()
             np.nan_to_num(chunk.data, copy=False)
-        totals += (members[own].multiply(factors[own, None]).T.tocsr() @ chunk).toarray()
+        present, sums = group_sums(scaled_members[own], chunk)
+        totals[present] += sums
     return Sums(totals, measured, are_counts)
 
 

@@ -209,7 +209,7 @@ def _prefetch_run(
 
 
 @inlined
-def _leftover(entry: int, step: int, end: int) -> tuple[int, float]:
+def _leftover(entry: int, step: int, end: int) -> tuple[np.uintp, np.float32]:
     """Return a later entry and 1 or, past the `end`, the last and 0. A loop's length could not be foreseen."""
     later = entry + uintp(step)
-    return min(later, end - uintp(1)), float32(later < end)
+    return uintp(min(later, end - uintp(1))), float32(later < end)
