@@ -228,7 +228,9 @@ def test_a_mudata_with_gaps_is_adjusted_and_saved(tmp_path):
     mdata.update()
     mdata["rna"].obs["run"] = np.arange(mdata.n_obs) // 80
     model = quick(prepare_cite(mdata, batch_key="run", continuous_covariate_keys=["age"], cell_type_key="lineage"))
-    zscores = model._read(mdata, False, True).zscores(model.estimator.preprocessor).in_memory.dense()
+    zscores = (
+        model._read(mdata, False, True).zscores(model.estimator.preprocessor).load(np.ones(mdata.n_obs, bool)).dense()
+    )
     is_protein = np.char.startswith(model.get_var_names(), "prot:")
     assert not zscores[:30, is_protein].any()
     assert np.abs(zscores[80:160].mean(axis=0)).max() < 0.3

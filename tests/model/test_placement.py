@@ -7,7 +7,7 @@ from helpers import BRANCHES, NETWORK_ALONE, cite_seq, prepare, prepare_cite, ti
 from mock_gpu import GPU, MockGPU
 
 import scbinn as sb
-from scbinn._estimators import FitOptions, _loop, _seed
+from scbinn._estimators import FitOptions, _loop, _seed, _training
 
 
 @pytest.fixture
@@ -73,6 +73,21 @@ def test_batches_are_sized_by_the_devices_memory(gpu, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (20_000, 2**30))
     with pytest.raises(MemoryError, match="2e-05 GB are free"):
         train(prepare(tissue(), graph_key=None), batch_size=160, accelerator="gpu")
+
+
+def test_the_defaults_small_batches_are_planned_for_the_devices_memory(adata, gpu, monkeypatch):
+    limits = []
+    plan = _training.plan_minibatches
+
+    def recording(coverage, rows, memory, *arguments, **options):
+        limits.append(memory.device_bytes)
+        return plan(coverage, rows, memory, *arguments, **options)
+
+    monkeypatch.setattr(_training, "plan_minibatches", recording)
+    with gpu:
+        sb.tl.train(adata, accelerator="gpu", progress_bar=False)
+    assert limits == [FitOptions(accelerator="gpu").device_bytes]
+    assert limits[0] <= 2**30
 
 
 def test_auto_is_the_cpu_and_each_worker_has_its_own_gpu(gpu, monkeypatch):

@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORK_PER_THREAD = 2**19  # Below this many elements, waking a thread costs more than it saves.
-_MAX_IN_FLIGHT = 8  # Each item holds memory, and a single thread makes them all.
+_MAX_AT_ONCE = 8  # Each item holds memory, and a single thread makes them all.
 _fixed_threads: ContextVar[int | None] = ContextVar("fixed_threads", default=None)
 
 
@@ -60,9 +60,11 @@ def run(function: Callable, n_items: int, work: int, *arguments: object) -> list
         wait(others)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Do as `map`, with a few items in progress at a time. They are drawn in the calling thread."""
-    n_most = min(n_threads(), _MAX_IN_FLIGHT)
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_most: int = _MAX_AT_ONCE
+) -> Iterator[Result]:
+    """Do as `map`, on up to `n_most` items at a time. They are drawn in the calling thread."""
+    n_most = min(n_most, n_threads())
     items = iter(items)
     first_items = list(islice(items, 2))
     is_worthwhile = n_most > 1 and len(first_items) > 1

@@ -1,10 +1,11 @@
 """Cutting a dataset into batches with halos, loading them, and the memory that they take."""
 
 from ._coverage import Coverage, Scope
-from ._loader import MIN_BUDGET_BYTES, Batch, Batches, BranchBatch, LoadedData, sparse_tensor
+from ._loader import MIN_BUDGET_BYTES, Batch, Batches, BranchBatch, LoadedData
 from ._memory import MemoryEstimate, available_bytes, too_large
 from ._partition import partition_graph
 from ._planning import BatchPlan, plan_batches, plan_minibatches
+from ._rows import sparse_tensor
 from ._spill import ScratchFile, SpillStore
 
 __all__ = [

@@ -1,26 +1,24 @@
-"""Standardised batches, made in one pass over the values however their rows are scattered."""
+"""Standardised batches, which are made once and kept in memory or on disk."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from scbinn._base.jit import empty, reusing_buffers
+from scbinn._base.jit import reusing_buffers
 from scbinn._base.threads import in_threads
-from scbinn._dataset import Dataset, LowRank, ZScores, take_rows
+from scbinn._dataset import Dataset, LowRank, ZScores
 from scbinn.nn import CellGraph, SparseTiles
-from scbinn.nn._pattern import csr_tensor
 
 from ._coverage import Coverage
-from ._memory import available_bytes
+from ._memory import BYTES_PER_VALUE, available_bytes
 from ._planning import BatchPlan, Edges, Subgraph
+from ._rows import Rows, tiles_of
 from ._spill import SpillStore
 
 MIN_BUDGET_BYTES = 2**27
@@ -99,11 +97,15 @@ class Batches:
             budget = max(budget, available_bytes() / 4)
         subgraphs = list(dict.fromkeys(subgraph for plan in plans for subgraph in plan.subgraphs.values()))
         sorting_store = SpillStore(min(budget, 4 * MIN_BUDGET_BYTES))
-        modalities = [_SortedRows(zscores, modality, subgraphs, sorting_store) for modality in zscores.matrices]
+        modalities = [Rows.of(zscores, modality, subgraphs, sorting_store) for modality in zscores.matrices]
 
         store = SpillStore(budget)
         tickets = {}
-        for subgraph, tiles in zip(subgraphs, in_threads(partial(_tiles, modalities), subgraphs), strict=True):
+        n_values = sum(matrix.n_stored for matrix in zscores.matrices.values())
+        largest_share = max((len(subgraph.cells) for subgraph in subgraphs), default=0) / zscores.n_cells
+        n_at_once = int(budget // (1 + BYTES_PER_VALUE * n_values * largest_share))
+        all_tiles = in_threads(partial(tiles_of, modalities), subgraphs, n_at_once)
+        for subgraph, tiles in zip(subgraphs, all_tiles, strict=True):
             tickets[subgraph] = store.put([tiles.starts.numpy(), tiles.cells.numpy(), tiles.values.numpy()])
 
         has_gaps = ~zscores.measured.all(axis=0)
@@ -179,82 +181,3 @@ class LoadedData(NamedTuple):
     def dataset(self) -> Dataset:
         """The whole dataset."""
         return self.coverage.dataset
-
-
-class _Piece(NamedTuple):
-    ticket: int
-    n_values: int
-
-
-class _SortedRows:
-    """One modality's standardised rows, sorted by subgraph as they are read."""
-
-    def __init__(self, zscores: ZScores, modality: str, subgraphs: list[Subgraph], store: SpillStore) -> None:
-        matrix = zscores.matrices[modality]
-        self._store = store
-        self._n_columns = matrix.n_features
-        # Cells that lack the modality all point past its last row.
-        self._row_of = np.full(zscores.n_cells, len(matrix.cells))
-        self._row_of[matrix.cells] = np.arange(len(matrix.cells))
-        self._pieces: dict[Subgraph, list[_Piece]] = {subgraph: [] for subgraph in subgraphs}
-
-        is_planned = np.zeros(zscores.n_cells, dtype=bool)
-        for subgraph in subgraphs:
-            is_planned[subgraph.cells] = True
-        self._ascending_rows = {subgraph: np.sort(self._row_of[subgraph.cells]) for subgraph in subgraphs}
-        for parts in zscores.map_chunks(self._share_out, modality, is_planned):
-            for subgraph, (sizes, columns, values) in parts.items():
-                self._pieces[subgraph].append(_Piece(store.put([sizes, columns, values]), len(values)))
-
-    def _share_out(self, cells: np.ndarray, chunk: sparse.csr_array) -> dict[Subgraph, tuple[np.ndarray, ...]]:
-        """Cut out each subgraph's part of some cells' chunk, as row sizes, columns and values."""
-        if not len(cells):
-            return {}
-        rows = self._row_of[cells]
-        wanted = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in self._ascending_rows.values()]
-        by_subgraph = take_rows(chunk, rows.searchsorted(np.concatenate(wanted)))
-        bounds = np.cumsum([0, *map(len, wanted)])
-        parts: dict[Subgraph, tuple[np.ndarray, ...]] = {}
-        for subgraph, (first, end) in zip(self._ascending_rows, pairwise(bounds), strict=True):
-            if first < end:
-                starts = by_subgraph.indptr[first : end + 1]
-                entries = slice(starts[0], starts[-1])
-                parts[subgraph] = np.diff(starts), by_subgraph.indices[entries], by_subgraph.data[entries]
-        return parts
-
-    def pop(self, subgraph: Subgraph) -> tuple[sparse.csr_array, np.ndarray]:
-        """Stack a subgraph's pieces and an empty row, letting go of each. Also returns the row of each of its cells."""
-        pieces = self._pieces.pop(subgraph)
-        n_values = sum(piece.n_values for piece in pieces)
-        columns = empty(n_values, dtype=np.int32)
-        values = empty(n_values)
-        row_sizes = []
-        start = 0
-        for piece in pieces:
-            entries = slice(start, start + piece.n_values)
-            sizes, columns[entries], values[entries] = self._store.pop(piece.ticket)
-            row_sizes.append(sizes)
-            start = entries.stop
-        zero = np.zeros(1, dtype=np.int32)
-        # Row starts as narrow as the columns, or SciPy would widen those too.
-        index_type = np.int32 if n_values < 2**31 else np.int64
-        row_starts = np.concatenate([zero, *row_sizes, zero]).cumsum(dtype=index_type)
-        x = sparse.csr_array((values, columns, row_starts), shape=(len(row_starts) - 1, self._n_columns))
-        rows = self._row_of[subgraph.cells]
-        return x, np.sort(rows).searchsorted(rows)
-
-
-def _tiles(modalities: list[_SortedRows], subgraph: Subgraph) -> SparseTiles:
-    """Put a subgraph's modalities side by side."""
-    if len(modalities) == 1:
-        x, order = modalities[0].pop(subgraph)
-        return SparseTiles.from_csr(sparse_tensor(x), order=order)
-    stacks = (modality.pop(subgraph) for modality in modalities)
-    x = sparse.hstack([stack[order] for stack, order in stacks], "csr")
-    return SparseTiles.from_csr(sparse_tensor(x))
-
-
-def sparse_tensor(matrix: sparse.csr_array) -> Tensor:
-    """Share a CSR matrix's memory with torch."""
-    row_starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    return csr_tensor(row_starts, columns, values, matrix.shape)

@@ -13,7 +13,7 @@ import psutil
 from ._coverage import Coverage
 
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
-_BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
+BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
 _BATCH_BYTES = 2**29
 _MIN_BATCH = 2**10
 _MAX_BATCH = 2**15
@@ -37,7 +37,7 @@ class MemoryEstimate:
         n_read = coverage.is_read.sum()
         mean_units = sum(scope.cells.sum() / n_read * n_units[name] for name, scope in coverage.scopes.items())
         mean_values = coverage.dataset.n_stored / coverage.dataset.n_cells
-        return cls(int(4 * _ACTIVATION_COPIES * copies * mean_units), _BYTES_PER_VALUE * mean_values, n_hops)
+        return cls(int(4 * _ACTIVATION_COPIES * copies * mean_units), BYTES_PER_VALUE * mean_values, n_hops)
 
     def for_products(self) -> Self:
         """Prefer batches whose buffers are soon used again, for work in which their size changes no result."""

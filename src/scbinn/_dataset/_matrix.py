@@ -20,6 +20,7 @@ _CHUNK_ELEMENTS = 2**24
 _CHUNK_VALUES = 2**21
 _MIN_SAMPLED_ROWS = 200
 _MAX_SAMPLED_ROWS = 5000
+_FLOATS = np.float32, np.float64
 
 
 class Depths(NamedTuple):
@@ -47,6 +48,7 @@ class ChunkedMatrix:
         self._positions = np.arange(adata.n_vars) if positions is None else positions
         self._cell_of_row = np.arange(adata.n_obs) if cells is None else cells
         self._kept_rows = np.ones(adata.n_obs, dtype=bool)
+        self._rows = np.arange(adata.n_obs)
         self.cells = self._cell_of_row
         self.in_memory = sparse.issparse(self._matrix) or isinstance(self._matrix, np.ndarray)
         self.n_stored = int(self._matrix.group["data"].size if hasattr(self._matrix, "group") else self._matrix.size)
@@ -105,6 +107,16 @@ class ChunkedMatrix:
             return iter([sparse.csr_array((0, self.n_features), dtype=np.float32)])
         return self._chunks(is_wanted)
 
+    @property
+    def has_random_access(self) -> bool:
+        """Whether `take` works: rows can be read in any order at no extra cost."""
+        return sparse.issparse(self._matrix) and self._matrix.dtype in _FLOATS and self._matrix.has_canonical_format
+
+    def take(self, places: np.ndarray) -> sparse.csr_array:
+        """Read the rows at some places among the `cells`."""
+        x = self._matrix
+        return self._pick((x.indptr, x.indices, x.data), slice(None), self._rows[places])
+
     def with_columns(self, columns: np.ndarray) -> Self:
         """Keep some of the columns, and all rows."""
         matrix = self._with_rows(np.ones_like(self._kept_rows))
@@ -155,6 +167,7 @@ class ChunkedMatrix:
         for cached in ["fingerprint", "_row_figures"]:
             vars(matrix).pop(cached, None)
         matrix._kept_rows = kept
+        matrix._rows = np.flatnonzero(kept)
         matrix.cells = self._cell_of_row[kept]
         return matrix
 
@@ -169,19 +182,24 @@ class ChunkedMatrix:
     def _chunks(self, is_wanted: np.ndarray) -> Iterator[sparse.csr_array]:
         chunk_rows = self._chunk_rows
         for start in range(0, len(is_wanted), chunk_rows):
-            wanted = np.flatnonzero(is_wanted[start : start + chunk_rows])
+            wanted = start + np.flatnonzero(is_wanted[start : start + chunk_rows])
             if len(wanted):
-                yield self._read_chunk(slice(start, start + chunk_rows, 1), wanted)
+                yield self._read_chunk(slice(int(wanted[0]), int(wanted[-1]) + 1, 1), wanted - wanted[0])
 
     def _read_chunk(self, rows: slice, wanted: np.ndarray | None = None) -> sparse.csr_array:
         """Read some `rows`, and keep the `wanted` places among them."""
-        destinations = np.full(self._matrix.shape[1], -1, dtype=np.int32)
-        destinations[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
         row_starts, columns, values = self._csr_arrays(rows)
         values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
         if wanted is None:
             wanted = np.arange(len(row_starts) - 1)
-        picked, infinite_entry = _picked((row_starts, columns, values), wanted, destinations)
+        return self._pick((row_starts, columns, values), rows, wanted)
+
+    def _pick(self, csr: Csr, rows: slice, wanted: np.ndarray) -> sparse.csr_array:
+        """Copy the `wanted` places among some `rows`, which `csr` holds."""
+        row_starts, columns, _ = csr
+        destinations = np.full(self._matrix.shape[1], -1, dtype=np.int32)
+        destinations[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
+        picked, infinite_entry = _picked(csr, wanted, destinations)
         if infinite_entry >= 0:
             cell = self._obs_names[rows][(row_starts <= infinite_entry).sum() - 1]
             feature = self._var_names[columns[infinite_entry]]
@@ -218,7 +236,7 @@ def take_rows(x: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
 
 def _picked(csr: Csr, rows: np.ndarray, destinations: np.ndarray) -> tuple[Csr, int]:
     row_starts, _, values = csr
-    n_values = int(np.diff(row_starts)[rows].sum())
+    n_values = int((row_starts[rows + 1] - row_starts[rows]).sum())
     picked = np.empty(len(rows) + 1, np.int32), empty(n_values, dtype=np.int32), empty(n_values, dtype=values.dtype)
     return picked, pick(csr, rows, destinations, picked)
 

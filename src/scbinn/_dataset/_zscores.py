@@ -156,6 +156,13 @@ class ZScores:
         loadings[:, self.columns[modality]] = term.loadings
         return LowRank(term.factors, loadings)
 
+    def stored(self, modality: str, cells: np.ndarray, raw: sparse.csr_array) -> sparse.csr_array:
+        """Turn a list of cells' `raw` values of one modality into their stored ones."""
+        batches = None
+        if self.alignment is not None:
+            batches = self.alignment.batch_of[cells], self.alignment.shifts[:, self.columns[modality]]
+        return self.scalers[modality].transform(raw, self.matrices[modality].absent, batches)
+
     def map_chunks(
         self, function: Callable[[np.ndarray, sparse.csr_array], Result], modality: str, cells: np.ndarray
     ) -> Iterator[Result]:
@@ -173,10 +180,7 @@ class ZScores:
 
         def apply(raw: tuple[np.ndarray, sparse.csr_array]) -> Result:
             own_cells, chunk = raw
-            batches = None
-            if self.alignment is not None:
-                batches = self.alignment.batch_of[own_cells], self.alignment.shifts[:, self.columns[modality]]
-            return function(own_cells, self.scalers[modality].transform(chunk, matrix.absent, batches))
+            return function(own_cells, self.stored(modality, own_cells, chunk))
 
         return in_threads(apply, raw_chunks())
 

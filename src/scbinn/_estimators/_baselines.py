@@ -16,7 +16,7 @@ from ._options import FitOptions
 from ._representations import CellCount, Cells, Composition, Depth, PathwayScores, Pseudobulk
 from ._simple import CovariatesEstimator
 
-_BYTES_PER_VALUE = 24  # In chunks, stacked, and in the cells' order.
+_BYTES_PER_VALUE = 24  # In blocks and stacked, with and without the senders of a graph.
 _ELASTIC_NET = 0.5
 _LASSO = 1.0
 

@@ -69,7 +69,7 @@ class Trainer:
         """Take about so many small steps on some rows, however many they are."""
         coverage = self.loaded.coverage
         labelled = rows & coverage.dataset.targets.known
-        memory = self.architecture.memory_estimate(coverage)
+        memory = replace(self.architecture.memory_estimate(coverage), device_bytes=self.options.device_bytes)
         plans = plan_minibatches(coverage, labelled, memory, budget.n_batches, senders=rows, seed=self.step_seed)
         minibatches = Batches.load(coverage.dataset.zscores(self.preprocessor), plans)
         options = replace(self.options, max_epochs=min(round(budget.n_steps / len(plans)), MAX_EPOCHS))
