@@ -47,7 +47,7 @@ def test_a_listed_back_end_gets_every_operation(monkeypatch):
     x = torch.rand(4, 3)
     graph = CellGraph(torch.tensor([[0, 1], [1, 2]]), 4)
     encoder(x.to_sparse_csr(), graph)
-    encoder.blocks[0].propagate(x, graph)
+    encoder.blocks[0].propagate(encoder.blocks[0].linear(x), graph)
     _ops.edge_sums(x, encoder.blocks[0].linear.pattern, x)
     tiles = SparseTiles.from_csr(x.to_sparse_csr())
     _ops.transposed_times(tiles, _ops.times(tiles, torch.ones(3, 2)))

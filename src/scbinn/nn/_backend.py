@@ -47,6 +47,11 @@ class Backend(Protocol):
     def activate(self, block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tensor:
         """Apply a block's propagation, bias, norm, activation and dropout."""
 
+    def activate_linear(
+        self, block: "PathwayBlock", z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor
+    ) -> Tensor:
+        """Apply `activate` and then `dense_linear`."""
+
 
 _ACCELERATED: list[Backend] = [_kernels]
 

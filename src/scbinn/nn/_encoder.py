@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal, cast
 
 import torch
@@ -88,6 +89,19 @@ class PathwayBlock(nn.Module):
     def propagate(self, z: Tensor, graph: CellGraph | Tensor | None = None) -> Tensor:
         """Take the linear map's output as far as the norm."""
         return choose_backend(z).propagate(self, z, self._graph(z, graph))
+
+    def _activate_into(self, above: MaskedLinear, z: Tensor, graph: CellGraph | Tensor | None) -> Tensor:
+        """Compute `above(self.activate(z, graph))`, if possible without storing the activations."""
+        if above.pattern.crowded or above.in_features != len(self.bias):
+            return above(self.activate(z, graph))
+        weights = above._weights_after_dropout()
+        return choose_backend(z, weights).activate_linear(self, z, self._graph(z, graph), above.pattern, weights)
+
+    def _is_standard(self) -> bool:
+        """Tell whether calling this block and its linear map does nothing but what their classes here define."""
+        if type(self) is not PathwayBlock or type(self.linear) is not MaskedLinear:
+            return False
+        return not (_has_hooks(self) or _has_hooks(self.linear))
 
     def _graph(self, z: Tensor, graph: CellGraph | Tensor | None) -> Any:
         """Check the shapes, which the kernels take on trust, and return the graph if this block uses one."""
@@ -188,7 +202,16 @@ class PathwayEncoder(nn.Module):
 
         An `edge_index` is prepared at every call, and a `CellGraph` once.
         """
-        return self.levels(x, graph)[-1]
+        # Where nothing can see the lower levels' activations, they need not be stored.
+        blocks = list(self.blocks)
+        if not all(block._is_standard() for block in blocks):
+            return self.levels(x, graph)[-1]
+        if isinstance(graph, Tensor):
+            graph = blocks[0]._prepared(graph, x.shape[0])
+        z = blocks[0].linear(x)
+        for block, above in pairwise(blocks):
+            z = block._activate_into(above.linear, z, graph)
+        return blocks[-1].activate(z, graph)
 
     def levels(self, x: Tensor | SparseTiles, graph: CellGraph | Tensor | None = None) -> list[Tensor]:
         """Return every level's activations."""
@@ -200,6 +223,10 @@ class PathwayEncoder(nn.Module):
             activations.append(h)
             x = h
         return activations
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return any([module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks])
 
 
 def _head_mask(mask: Mask, n_heads: int, *, shared_input: bool) -> Tensor:

@@ -1,3 +1,5 @@
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -48,6 +50,11 @@ class CellGraph(nn.Module):
         if dtype == self.weights.dtype:
             return self.weights
         return self._normalized(dtype)
+
+    @cached_property
+    def gcn_weights_by_column(self) -> Tensor:
+        """The same entries in float32 and by sender, which the CPU's kernels read for the gradient."""
+        return self.gcn_weights(torch.float32)[self.pattern.by_column].cpu()
 
     def _normalized(self, dtype: torch.dtype) -> Tensor:
         degree_products = self.degree[self.pattern.rows] * self.degree[self.pattern.columns]

@@ -83,12 +83,15 @@ class MaskedLinear(nn.Module):
             raise ValueError(f"Expected a tensor of shape (cells, {self.in_features}), not {tuple(x.shape)}.")
         if isinstance(x, Tensor) and x.layout != torch.strided:
             x = SparseTiles.from_csr(x.to_sparse_csr())
+        return _ops.linear(x, self.pattern, self._weights_after_dropout())
+
+    def _weights_after_dropout(self) -> Tensor:
         weights = self.edge_weights()
         if self.training and self.dropout.p:
             # Dropping an input's weights drops it in all rows, and leaves `x` as it is.
             input_mask = self.dropout(weights.new_ones(self.in_features))
             weights = weights * input_mask[self.pattern.columns]
-        return _ops.linear(x, self.pattern, weights)
+        return weights
 
     def extra_repr(self) -> str:
         """Describe the shape."""

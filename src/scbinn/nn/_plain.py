@@ -101,6 +101,13 @@ def activate(block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tenso
     return block.dropout(h)
 
 
+def activate_linear(
+    block: "PathwayBlock", z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor
+) -> Tensor:
+    """Apply `activate` and then `dense_linear`."""
+    return dense_linear(activate(block, z, graph), pattern, weight)
+
+
 def sparse_product(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
     """Compute `A @ dense`, where `A` has `values` at `pattern`."""
     return _Product.apply(values, pattern, dense.contiguous())

@@ -1,7 +1,7 @@
 """The kernels as differentiable torch functions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from scbinn._base.jit import empty
 from scbinn._base.threads import run
 from scbinn.nn import _plain
 
-from . import _attention, _block, _linear, _messages
+from . import _attention, _block, _gather, _linear, _messages
+from ._intrinsics import LINE
 
 if TYPE_CHECKING:
     from scbinn.nn._encoder import PathwayBlock
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
     from scbinn.nn._propagation import MessagePropagation
     from scbinn.nn._tiles import SparseTiles
 
+_WORK_PER_CELL = 64  # Starting on a row costs about as much as so many of its values.
+_WORK_PER_WEIGHT = 16  # And so does an edge's part in a softmax.
 _NO_INDEX = np.empty(0, dtype=np.int64)
 _NO_ROWS = np.empty((0, 0), dtype=np.float32)
-_NO_SHARES = np.empty(0, dtype=np.float32)
-_NO_GRAPH = (_NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_ROWS, _NO_SHARES)
+_NO_VALUES = np.empty(0, dtype=np.float32)
+_NO_MAP = _linear.Linear(_NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_INDEX, _NO_VALUES)
 
 
 def dense_linear(x: Tensor, pattern: "Pattern", weight: Tensor) -> Tensor:
@@ -40,10 +43,8 @@ def tiled_linear(x: "SparseTiles", pattern: "Pattern", weight: Tensor) -> Tensor
 
 def dense_edge_sums(x: Tensor, pattern: "Pattern", y: Tensor) -> Tensor:
     """Compute `y.T @ x` at `pattern`."""
-    n_tiles = math.ceil(len(x) / _linear.DENSE_TILE)
-    arrays = map(_array, (x, pattern.rows, pattern.columns, y))
-    partial_sums = run(_linear.dense_weight_gradient, n_tiles, len(x) * len(pattern), *arrays)
-    return _tensor(np.sum(partial_sums, axis=0))
+    linear = _as_linear(pattern, x.new_zeros(len(pattern)))
+    return _tensor(_total(_over_tiles(_linear.dense_backward, _array(x), linear, _array(y), _NO_ROWS)))
 
 
 def gated_messages(layer: "MessagePropagation", h: Tensor, graph: "CellGraph") -> Tensor:
@@ -54,25 +55,32 @@ def gated_messages(layer: "MessagePropagation", h: Tensor, graph: "CellGraph") -
 
 def propagate(block: "PathwayBlock", z: Tensor, graph: "CellGraph | None") -> Tensor:
     """Apply a block's propagation and bias. Only as a part of `activate` does this kernel have a gradient."""
-    if torch.is_grad_enabled() or not block._is_fusable():
+    if torch.is_grad_enabled() or graph is None or not block._is_fusable():
         return _plain.propagate(block, z, graph)
     values = _array(z)
     out = empty(*z.shape)
     weighted_graph, _ = _weighted_graph(values, graph, block._mixing())
-    _over_cells(_block.propagate, out, values, weighted_graph, _array(block.bias), out, False)
+    _over_cells(_gather.propagate, out, values, weighted_graph, _array(block.bias), out, False)
     return _tensor(out)
 
 
 def activate(block: "PathwayBlock", z: Tensor, graph: "CellGraph | None") -> Tensor:
-    """Apply a block's propagation, bias, norm, activation and dropout in one pass over the cells."""
+    """Apply a block's propagation, bias, norm, activation and dropout."""
+    return activate_linear(block, z, graph, None, None)
+
+
+def activate_linear(
+    block: "PathwayBlock", z: Tensor, graph: "CellGraph | None", pattern: "Pattern | None", weight: Tensor | None
+) -> Tensor:
+    """Do the same, and apply the linear map above in the same pass over the cells."""
     if block.propagation is not None and not block._is_fusable():
         z = block.propagation(z, graph)
         graph = None
     dropout = block.dropout.p if block.dropout.training else 0.0
-    settings = _BlockSettings(graph, block.norm, isinstance(block.activation, nn.Tanh), dropout)
+    settings = _BlockSettings(graph, block.norm, isinstance(block.activation, nn.Tanh), dropout, pattern)
     gain = getattr(block.norm, "weight", None)
     shift = getattr(block.norm, "bias", None)
-    return _FusedBlock.apply(z, block.bias, gain, shift, block._mixing(), settings)
+    return _FusedBlock.apply(z, block.bias, gain, shift, block._mixing(), weight, settings)
 
 
 class _BlockSettings(NamedTuple):
@@ -82,6 +90,7 @@ class _BlockSettings(NamedTuple):
     norm: nn.Module
     tanh: bool
     dropout: float
+    above: "Pattern | None"
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -95,14 +104,20 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 
 def _over_cells(function: Callable, like: np.ndarray, *arguments: object) -> list:
-    return run(function, len(like), like.size, *arguments)
+    return run(function, len(like), like.size + _WORK_PER_CELL * len(like), *arguments)
 
 
-def _dense_product(x: Tensor, rows: Tensor, columns: Tensor, weight: Tensor, n_outputs: int) -> Tensor:
-    out = empty(len(x), n_outputs)
-    n_tiles = math.ceil(len(x) / _linear.DENSE_TILE)
-    run(_linear.dense_forward, n_tiles, len(x) * len(rows), *map(_array, (x, rows, columns, weight)), out)
-    return _tensor(out)
+def _over_tiles(function: Callable, x: np.ndarray, *arguments: object) -> list:
+    return run(function, math.ceil(len(x) / LINE), 2 * x.size + _WORK_PER_CELL * len(x), x, *arguments)
+
+
+def _total(partial_sums: Sequence[np.ndarray]) -> np.ndarray:
+    return sum(partial_sums[1:], partial_sums[0])
+
+
+def _as_linear(pattern: "Pattern", weight: Tensor) -> _linear.Linear:
+    parts = (pattern.column_starts, pattern.by_column, pattern.rows, pattern.columns, weight)
+    return _linear.Linear(*map(_array, parts))
 
 
 class _DenseLinear(torch.autograd.Function):
@@ -110,19 +125,19 @@ class _DenseLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, pattern: "Pattern", weight: Tensor) -> Tensor:
         ctx.pattern = pattern
         ctx.save_for_backward(x, weight)
-        return _dense_product(x, pattern.rows, pattern.columns, weight, pattern.shape[0])
+        out = empty(len(x), pattern.shape[0])
+        _over_tiles(_linear.dense_forward, _array(x), _as_linear(pattern, weight), out)
+        return _tensor(out)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor]:
         x, weight = ctx.saved_tensors
-        pattern = ctx.pattern
-        grad_x = grad_weight = None
-        if ctx.needs_input_grad[0]:
-            grad_x = _dense_product(grad, pattern.columns, pattern.rows, weight, x.shape[1])
-        if ctx.needs_input_grad[2]:
-            grad_weight = dense_edge_sums(x, pattern, grad)
-        return grad_x, None, grad_weight
+        needs_x = ctx.needs_input_grad[0]
+        grad_x = empty(*x.shape) if needs_x else _NO_ROWS
+        linear = _as_linear(ctx.pattern, weight)
+        partial_sums = _over_tiles(_linear.dense_backward, _array(x), linear, _array(grad), grad_x)
+        return _tensor(grad_x) if needs_x else None, None, _tensor(_total(partial_sums))
 
 
 class _TiledLinear(torch.autograd.Function):
@@ -140,13 +155,12 @@ class _TiledLinear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
         partial_sums = run(_linear.tiled_product, *ctx.arguments, _array(grad), True)
-        by_column = _tensor(np.sum(partial_sums, axis=0))
-        grad_weight = torch.empty_like(by_column).index_copy_(0, ctx.pattern.by_column, by_column)
-        return None, None, grad_weight
+        by_column = _tensor(_total(partial_sums))
+        return None, None, torch.empty_like(by_column).index_copy_(0, ctx.pattern.by_column, by_column)
 
 
 class _FusedBlock(torch.autograd.Function):
-    """`h = f(s)` with `s = A @ z + bias`, where `f` is the norm, the activation and dropout."""
+    """`f(s) @ W.T` or `f(s)`, with `s = A @ z`, where `f` is the bias, the norm, the activation and dropout."""
 
     @staticmethod
     def forward(
@@ -156,104 +170,119 @@ class _FusedBlock(torch.autograd.Function):
         gain: Tensor | None,
         shift: Tensor | None,
         mixing: Tensor | None,
+        weight: Tensor | None,
         settings: _BlockSettings,
     ) -> Tensor:
-        values = _array(z)
         norm = settings.norm
         zeros = np.zeros(z.shape[1], dtype=np.float32)
-        ones = np.ones(z.shape[1], dtype=np.float32)
-        ctx.cell_graph = settings.graph
-        ctx.graph, ctx.scores = _weighted_graph(values, settings.graph, mixing)
+        ones = zeros + 1
+        ctx.settings = settings
         ctx.batch_statistics = isinstance(norm, nn.BatchNorm1d) and norm.training
 
-        s = _NO_ROWS  # Only a norm needs it stored.
-        if gain is not None and (norm.training or any(ctx.needs_input_grad)):
+        s = values = _array(z)
+        if settings.graph is not None:
+            ctx.graph, ctx.scores = _weighted_graph(values, settings.graph, mixing)
             s = empty(*z.shape)
-        inputs = (values, ctx.graph, _array(bias))
-        s_out = s
-        mean = zeros
-        variance = None
-        if ctx.batch_statistics:
-            # The statistics need all cells, so propagation gets a pass of its own, and the next starts from `s`.
-            partial_sums = _over_cells(_block.propagate, s, *inputs, s, True)
-            mean, variance = _update_batchnorm(norm, np.sum(partial_sums, axis=0), len(s))
-            inputs = (s, _NO_GRAPH, zeros)
-            s_out = _NO_ROWS
-        elif isinstance(norm, nn.BatchNorm1d):
-            mean = _array(norm.get_buffer("running_mean"))
-            variance = _array(norm.get_buffer("running_var"))
+            moments = _over_cells(_gather.propagate, s, values, ctx.graph, zeros, s, ctx.batch_statistics)
+        elif ctx.batch_statistics:
+            moments = _over_cells(_gather.moments, s, s)
 
-        epsilon = getattr(norm, "eps", 0.0)
+        offset = _array(bias)
+        inverse_sd = ones
+        if ctx.batch_statistics:
+            offset, inverse_sd = _update_batchnorm(norm, _total(moments), len(s), offset)
+        elif isinstance(norm, nn.BatchNorm1d):
+            offset = offset - _array(norm.get_buffer("running_mean"))
+            inverse_sd = 1 / np.sqrt(_array(norm.get_buffer("running_var")) + np.float32(norm.eps))
+
         ctx.f = _block.Nonlinearity(
-            mean=mean,
-            inverse_sd=ones if variance is None else 1 / np.sqrt(variance + np.float32(epsilon)),
+            offset=offset,
+            inverse_sd=inverse_sd,
             gain=ones if gain is None else _array(gain),
             shift=zeros if shift is None else _array(shift),
-            layer_norm=isinstance(norm, nn.LayerNorm),
-            epsilon=epsilon,
+            cell_moments=empty(len(s), 2) if isinstance(norm, nn.LayerNorm) else _NO_ROWS,
+            epsilon=getattr(norm, "eps", 0.0),
             tanh=settings.tanh,
             dropout=float(settings.dropout),
             seed=int(torch.randint(2**62, ())) if settings.dropout else 0,
         )
-        out = empty(*z.shape)
-        _over_cells(_block.activate, out, *inputs, ctx.f, s_out, out)
-        h = _tensor(out)
-        if mixing is None:
-            ctx.save_for_backward(h, _tensor(s))
-        else:
-            ctx.save_for_backward(h, _tensor(s), z, mixing)
-        return h
+        ctx.above = _NO_MAP
+        n_outputs = z.shape[1]
+        if settings.above is not None and weight is not None:
+            ctx.above = _as_linear(settings.above, weight)
+            n_outputs = settings.above.shape[0]
+        out = empty(len(z), n_outputs)
+        _over_tiles(_block.activate, s, ctx.f, ctx.above, out)
+        propagated = z if settings.graph is None else _tensor(s)
+        # `f` shares the last three's memory. Saving them lets torch notice if they are changed in place.
+        ctx.save_for_backward(propagated, None if mixing is None else z, mixing, bias, gain, shift)
+        return _tensor(out)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        h, s, *mixing_inputs = map(_array, ctx.saved_tensors)
+        propagated, z, mixing, *_ = ctx.saved_tensors
+        s = _array(propagated)
         f = ctx.f
-        grad_s = empty(*h.shape)
-        partial_sums = _over_cells(_block.activate_backward, h, _array(grad), h, s, f, grad_s)
-        grad_shift, grad_gain, grad_bias = np.sum(partial_sums, axis=0).astype(np.float32)
+        grad_s = empty(*s.shape)
+        shares = _over_tiles(_block.activate_backward, s, f, ctx.above, _array(grad), grad_s)
+        of_units, of_weights = zip(*shares, strict=True)
+        grad_shift, grad_gain, grad_bias = _total(of_units).astype(np.float32)
         if ctx.batch_statistics:
-            factor = f.gain * f.inverse_sd / np.float32(len(h))
+            # The bias keeps a gradient of zero, since subtracting the batch's mean cancels it.
+            factor = f.gain * f.inverse_sd / np.float32(len(s))
             intercept = factor * grad_shift
             slope = factor * f.inverse_sd * grad_gain
-            _over_cells(_block.subtract_trend, h, s, f.mean, intercept, slope, grad_s)
-            grad_bias[:] = 0  # Subtracting the batch's mean cancels the bias.
+            _over_cells(_block.subtract_trend, s, s, f.offset, intercept, slope, grad_s)
+        elif not len(f.cell_moments):
+            grad_bias = grad_shift * f.gain * f.inverse_sd
 
-        grad_z, grad_mixing = _propagate_backward(ctx, grad_s, mixing_inputs)
-        if not len(s):
-            return _tensor(grad_z), _tensor(grad_bias), None, None, grad_mixing, None
-        return _tensor(grad_z), _tensor(grad_bias), _tensor(grad_gain), _tensor(grad_shift), grad_mixing, None
+        grad_z = grad_s
+        grad_mixing = None
+        if ctx.settings.graph is not None and ctx.scores is None:
+            grad_z, grad_mixing = _gcn_backward(ctx.settings.graph, grad_s, z, mixing)
+        elif ctx.settings.graph is not None:
+            grad_z, grad_mixing = _attention_backward(ctx, grad_s, _array(z), _array(mixing))
+        grads = (
+            *map(_tensor, (grad_z, grad_bias, grad_gain, grad_shift)),
+            grad_mixing,
+            _tensor(_total(of_weights)),
+            None,
+        )
+        return tuple(grad if needed else None for grad, needed in zip(grads, ctx.needs_input_grad, strict=True))
 
 
-def _propagate_backward(
-    ctx: Any, grad_s: np.ndarray, mixing_inputs: list[np.ndarray]
+def _reversed(pattern: "Pattern", weights_by_column: np.ndarray) -> _gather.Graph:
+    return _array(pattern.column_starts), _array(pattern.rows_by_column), weights_by_column, _NO_VALUES
+
+
+def _gcn_backward(
+    graph: "CellGraph", grad_s: np.ndarray, z: Tensor, own: Tensor | None
 ) -> tuple[np.ndarray, Tensor | None]:
-    """Return a fused block's gradients at `z` and at `mixing`, given the one at `s`."""
-    if ctx.cell_graph is None:
-        return grad_s, None
-    pattern = ctx.cell_graph.pattern
-    row_starts, _, _, weights, own = ctx.graph
-    column_starts = _array(pattern.column_starts)
-    by_column = _array(pattern.by_column)
-    transposed = (column_starts, _array(pattern.rows_by_column), by_column, weights, _NO_SHARES)
+    """Return the gradients at `z` and at the `own` shares, given the one at `s`."""
+    reverse = _reversed(graph.pattern, _array(graph.gcn_weights_by_column).reshape(1, -1))
     grad_z = empty(*grad_s.shape)
-    if len(own):
-        z, _ = mixing_inputs
-        partial_sums = _over_cells(_block.own_backward, grad_s, grad_s, transposed, own, z, grad_z)
-        return grad_z, _tensor(np.sum(partial_sums, axis=0))
-
-    no_bias = np.zeros(grad_s.shape[1], dtype=np.float32)
-    _over_cells(_block.propagate, grad_s, grad_s, transposed, no_bias, grad_z, False)
-    if ctx.scores is None:
+    if own is None:
+        no_bias = np.zeros(grad_s.shape[1], dtype=np.float32)
+        _over_cells(_gather.propagate, grad_s, grad_s, reverse, no_bias, grad_z, False)
         return grad_z, None
+    partial_sums = _over_cells(_gather.own_backward, grad_s, grad_s, reverse, _array(own), _array(z), grad_z)
+    return grad_z, _tensor(_total(partial_sums))
 
-    # Attention weights depend on `z` too.
-    z, vectors = mixing_inputs
-    grad_logits = empty(*weights.shape)
-    _over_cells(_attention.softmax_backward, z, grad_s, z, ctx.scores, ctx.graph, grad_logits)
-    edges = (row_starts, column_starts, by_column)
-    partial_sums = _over_cells(_attention.score_backward, z, grad_logits, edges, z, vectors.reshape(2, -1), grad_z)
-    return grad_z, _tensor(np.sum(partial_sums, axis=0).reshape(vectors.shape))
+
+def _attention_backward(ctx: Any, grad_s: np.ndarray, z: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, Tensor]:
+    """Return the gradients at `z` and at the attention `vectors`, given the one at `s`."""
+    pattern = ctx.settings.graph.pattern
+    row_starts, _, weights, _ = ctx.graph
+    by_column = _array(pattern.by_column)
+    reverse = _reversed(pattern, weights.take(by_column, axis=1))
+    grad_z = empty(*z.shape)
+    grad_edges = empty(*weights.shape)
+    _over_cells(_attention.messages_backward, z, grad_s, reverse, by_column, z, grad_edges, grad_z)
+    run(_attention.softmax_backward, len(z), _WORK_PER_WEIGHT * weights.size, ctx.scores, ctx.graph, grad_edges)
+    edges = (row_starts, _array(pattern.column_starts), by_column)
+    partial_sums = _over_cells(_attention.score_backward, z, grad_edges, edges, z, vectors.reshape(2, -1), grad_z)
+    return grad_z, _tensor(_total(partial_sums)).view(vectors.shape)
 
 
 class _GatedMessages(torch.autograd.Function):
@@ -277,40 +306,43 @@ class _GatedMessages(torch.autograd.Function):
         grad_z = empty(*z.shape)
         work = len(ctx.pattern) * z.shape[1]
         partial_sums = run(_messages.receive_backward, len(z), work, _array(grad), z, edges, weights, slopes, grad_z)
-        return _tensor(grad_z), None, _tensor(np.sum(partial_sums, axis=0))
+        return _tensor(grad_z), None, _tensor(_total(partial_sums))
 
 
 def _weighted_graph(
-    z: np.ndarray, graph: "CellGraph | None", mixing: Tensor | None
-) -> tuple[_block.Graph, np.ndarray | None]:
+    z: np.ndarray, graph: "CellGraph", mixing: Tensor | None
+) -> tuple[_gather.Graph, np.ndarray | None]:
     """Weigh the edges as a GCN does, or by attention, whose scores are returned too.
 
     `mixing` is the GCN's own share of each unit, if it has one, or attention's (2 x heads x units) vectors.
     """
-    if graph is None:
-        return _NO_GRAPH, None
     starts = _array(graph.pattern.row_starts)
     senders = _array(graph.pattern.columns)
     if mixing is None or mixing.ndim == 1:
-        own = _NO_SHARES if mixing is None else _array(mixing)
-        weights = _array(graph.gcn_weights(torch.float32)).reshape(-1, 1)
-        return (starts, senders, _NO_INDEX, weights, own), None
+        own = _NO_VALUES if mixing is None else _array(mixing)
+        weights = _array(graph.gcn_weights(torch.float32)).reshape(1, -1)
+        return (starts, senders, weights, own), None
     n_heads = mixing.shape[1]
     scores = empty(len(z), 2, n_heads)
-    weights = empty(len(senders), n_heads)
+    weights = empty(n_heads, len(senders))
     _over_cells(_attention.score, z, z, _array(mixing).reshape(2, -1), scores)
-    run(_attention.softmax, len(z), 16 * weights.size, scores, starts, senders, weights)
-    return (starts, senders, _NO_INDEX, weights, _NO_SHARES), scores
+    run(_attention.softmax, len(z), _WORK_PER_WEIGHT * weights.size, scores, starts, senders, weights)
+    return (starts, senders, weights, _NO_VALUES), scores
 
 
-def _update_batchnorm(norm: Any, sums: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return a batch's mean and variance, and update BatchNorm's running ones as torch does."""
+def _update_batchnorm(norm: Any, sums: np.ndarray, n: int, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the offset and factor that standardise a batch, and update BatchNorm's running moments as torch does.
+
+    `sums` are those of the values and of their squares, before the `bias`.
+    """
     if n < 2:
         raise ValueError("BatchNorm needs more than one cell to train.")
     mean = sums[0] / n
-    variance = np.maximum(sums[1] / n - mean**2, 0)
-    norm.num_batches_tracked += 1
-    momentum = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(_tensor(mean), momentum)
-    norm.running_var.lerp_(_tensor(variance * n / (n - 1)), momentum)
-    return mean.astype(np.float32), variance.astype(np.float32)
+    variance = np.maximum(sums[1] / n - mean * mean, 0)
+    n_batches = norm.num_batches_tracked.numpy()
+    n_batches += 1
+    momentum = 1 / n_batches if norm.momentum is None else norm.momentum
+    for running, latest in [(norm.running_mean, mean + bias), (norm.running_var, variance * n / (n - 1))]:
+        values = running.numpy()
+        values += momentum * (latest - values)
+    return -mean.astype(np.float32), (1 / np.sqrt(variance + norm.eps)).astype(np.float32)

@@ -1,32 +1,46 @@
-"""Propagation, normalisation, activation and dropout, done to a cell while its row is in the cache.
+"""Bias, normalisation, activation and dropout, a square of cells and units at a time.
 
-A graph is (row starts, senders, places, weights, own): edge e has the weights `weights[places[e]]`, one per head, or
-`weights[e]` if there are no places. Unless `own` is empty, each unit then takes that share from the cell itself.
-A graph without rows stands for no propagation.
+Each square can go straight on into the linear map above, so that neither the activations nor their gradient ever reach
+memory. The gradient makes the activations again.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64, uintp
 
 from scbinn._base.jit import inlined, kernel
 
-from ._intrinsics import LINE, prefetch
-
-Graph = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-_AHEAD = 4
-_FLUSH = 64  # Sums over cells move from float32 to float64 this often.
+from ._gather import fetch_ahead
+from ._intrinsics import LINE
+from ._linear import (
+    TILE_START,
+    Linear,
+    _scratch,
+    clear,
+    fetch_next_square,
+    flush_edges,
+    from_tile,
+    multiply_square,
+    multiply_square_backward,
+    read_square,
+    to_tile,
+    write_square,
+)
+from ._vectors import Span, Vector, add_to, doubles, load, places, span, spans, store, sum_lanes, where, zeros
 
 
 class Nonlinearity(NamedTuple):
-    """`dropout(activation((s - mean) * inverse_sd * gain + shift))`. LayerNorm takes mean and SD from the row."""
+    """`dropout(activation(standard * gain + shift))`, with `standard = (s + offset) * inverse_sd`.
 
-    mean: np.ndarray
+    Under LayerNorm, `cell_moments` has a row for each cell's mean and inverse SD, which then standardise it too.
+    """
+
+    offset: np.ndarray
     inverse_sd: np.ndarray
     gain: np.ndarray
     shift: np.ndarray
-    layer_norm: bool
+    cell_moments: np.ndarray
     epsilon: float
     tanh: bool
     dropout: float
@@ -34,9 +48,9 @@ class Nonlinearity(NamedTuple):
 
 
 @inlined
-def _tanh(x: float32) -> float32:
-    """Lambert's continued fraction at x / 2, then the double-angle formula. Unlike libm's tanh, it vectorises."""
-    h = float32(0.5) * (float32(9) if x > float32(9) else float32(-9) if x < float32(-9) else x)
+def _tanh(x: Any) -> Any:
+    """Lambert's continued fraction at x / 2, then the double-angle formula. Unlike libm's tanh, it takes vectors."""
+    h = float32(0.5) * where(x > float32(9), 9, where(x < float32(-9), -9, x))
     s = h * h
     p = h * (float32(135135) + s * (float32(17325) + s * (float32(378) + s)))
     q = float32(135135) + s * (float32(62370) + s * (float32(3150) + s * float32(28)))
@@ -44,195 +58,188 @@ def _tanh(x: float32) -> float32:
 
 
 @inlined
-def _row_key(seed: int, cell: int) -> uint32:
-    key = (uint64(seed) + uint64(cell)) * uint64(0x9E3779B97F4A7C15)
-    return uint32(((key ^ (key >> uint64(32))) * uint64(0xD6E8FEB86659FD93)) >> uint64(32))
+def _set_keys(seed: int, first: int, keys: np.ndarray) -> None:
+    """Hash the seed with each cell of a tile."""
+    for cell in range(LINE):
+        key = (uint64(seed) + uint64(first + cell)) * uint64(0x9E3779B97F4A7C15)
+        keys[cell] = ((key ^ (key >> uint64(32))) * uint64(0xD6E8FEB86659FD93)) >> uint64(32)
 
 
 @inlined
-def _random(key: uint32, unit: int) -> uint32:
-    """Hash a place, so that the backward pass finds the same dropout mask without it being stored."""
-    x = uint32(key + uint32(uint32(unit) * uint32(0x9E3779B9)))
-    x = uint32(uint32(x ^ uint32(x >> uint32(16))) * uint32(0x7FEB352D))
-    return uint32(uint32(x ^ uint32(x >> uint32(15))) * uint32(0x846CA68B))
+def _dropout_factors(key: uint32, units: Span, share: float) -> Vector:
+    """Hash the places, so that the backward pass finds the same mask without it being stored."""
+    x = key + places(units) * 0x9E3779B9
+    x = (x ^ (x >> 16)) * 0x7FEB352D
+    x = (x ^ (x >> 15)) * 0x846CA68B
+    return where(x < uint32(share * 2**32), 0, 1 / (1 - share))
 
 
 @inlined
-def _gather(cell: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.ndarray, row: int) -> None:
-    """Set `out[row]` to the bias plus the weighted sum of a cell's senders."""
-    starts, senders, places, weights, own = graph
-    if not len(starts):
-        for unit in range(0, z.shape[1], LINE):
-            prefetch(z, (cell + _AHEAD) * z.shape[1] + unit)
-        for unit in range(z.shape[1]):
-            out[row, unit] = z[cell, unit] + bias[unit]
-        return
-    # Cells come in waves, so a later cell's last sender is likely to be the next row that is not in the cache.
-    newest = senders[starts[min(cell + _AHEAD, len(z))] - 1]
-    for unit in range(0, z.shape[1], LINE):
-        prefetch(z, newest * z.shape[1] + unit)
-        prefetch(out, (np.intp(row) + _AHEAD) * z.shape[1] + unit)
-    for unit in range(z.shape[1]):
-        out[row, unit] = bias[unit]
-    width, last = uintp(z.shape[1] // weights.shape[1]), starts[cell + 1] - 1
-    # Four senders at a time, so that the sum goes to memory a quarter as often.
-    for edge in range(starts[cell], last + 1, 4):
-        e0, e1, e2, e3 = edge, min(edge + 1, last), min(edge + 2, last), min(edge + 3, last)
-        s0, s1, s2, s3 = uintp(senders[e0]), uintp(senders[e1]), uintp(senders[e2]), uintp(senders[e3])
-        if len(places):
-            e0, e1, e2, e3 = places[e0], places[e1], places[e2], places[e3]
-        for head in range(weights.shape[1]):
-            w0 = weights[e0, head]
-            w1 = weights[e1, head] if edge + 1 <= last else float32(0)
-            w2 = weights[e2, head] if edge + 2 <= last else float32(0)
-            w3 = weights[e3, head] if edge + 3 <= last else float32(0)
-            for index in range(width):
-                u = uintp(head) * width + uintp(index)
-                out[row, u] += w0 * z[s0, u] + w1 * z[s1, u] + w2 * z[s2, u] + w3 * z[s3, u]
-    for unit in range(len(own)):
-        out[row, unit] += own[unit] * (z[cell, unit] + bias[unit] - out[row, unit])
+def _set_cell_moments(s: np.ndarray, cell: int, f: Nonlinearity) -> None:
+    total = doubles(zeros())
+    squares = doubles(zeros())
+    for units in spans(0, s.shape[1]):
+        value = doubles(load(s, cell, units) + load(f.offset, units))
+        total += value
+        squares += value * value
+    mean = sum_lanes(total) / s.shape[1]
+    variance = max(sum_lanes(squares) / s.shape[1] - mean * mean, 0)
+    f.cell_moments[cell, 0] = mean
+    f.cell_moments[cell, 1] = 1 / np.sqrt(variance + f.epsilon)
 
 
 @inlined
-def _row_moments(s: np.ndarray, row: int, f: Nonlinearity, mean: np.ndarray, inverse_sd: np.ndarray) -> None:
-    total = squares = float32(0)
-    for unit in range(s.shape[1]):
-        total += s[row, unit]
-    centre = total / float32(s.shape[1])
-    for unit in range(s.shape[1]):
-        squares += (s[row, unit] - centre) * (s[row, unit] - centre)
-    factor = float32(1) / np.sqrt(squares / float32(s.shape[1]) + float32(f.epsilon))
-    for unit in range(s.shape[1]):
-        mean[unit], inverse_sd[unit] = centre, factor
+def _by_cell_moments(values: Vector, cell: int, f: Nonlinearity) -> Vector:
+    return (values - f.cell_moments[uintp(cell), 0]) * f.cell_moments[uintp(cell), 1]
 
 
-@kernel
-def propagate(
-    start: int, stop: int, z: np.ndarray, graph: Graph, bias: np.ndarray, out: np.ndarray, moments: bool
-) -> np.ndarray:
-    """Set `out = A @ z + bias` on some cells. With `moments`, return the sums of its values and of their squares."""
-    sums = np.zeros((2, z.shape[1]))
-    for cell in range(uintp(start), uintp(stop)):
-        _gather(np.intp(cell), z, graph, bias, out, cell)
-        if moments:
-            for unit in range(z.shape[1]):
-                value = np.float64(out[cell, unit])
-                sums[0, unit] += value
-                sums[1, unit] += value * value
-    return sums
-
-
-@kernel
-def own_backward(
-    start: int, stop: int, grad: np.ndarray, reverse: Graph, own: np.ndarray, z: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    """Set `out` to the gradient at `z` of `lerp(A @ z, z, own)` on some cells, and return that of `own`."""
-    sums, zeros = np.zeros(z.shape[1]), np.zeros(z.shape[1], dtype=np.float32)
-    for cell in range(uintp(start), uintp(stop)):
-        _gather(np.intp(cell), grad, reverse, zeros, out, cell)
-        for unit in range(z.shape[1]):
-            difference = grad[cell, unit] - out[cell, unit]
-            sums[unit] += difference * z[cell, unit]
-            out[cell, unit] += own[unit] * difference
-    return sums
-
-
-@kernel
-def activate(
-    start: int,
-    stop: int,
-    z: np.ndarray,
-    graph: Graph,
-    bias: np.ndarray,
-    f: Nonlinearity,
-    s: np.ndarray,
-    out: np.ndarray,
+@inlined
+def _activate_square(
+    s: np.ndarray, first: int, units: Span, f: Nonlinearity, keys: np.ndarray, out: np.ndarray, kept: np.ndarray | None
 ) -> None:
-    """Set `out = f(A @ z + bias)` on some cells. The argument of `f` is kept in `s`, unless that has no rows."""
-    keeps = len(s) > 0
-    if not keeps:
-        s = np.empty((1, z.shape[1]), dtype=np.float32)
-    mean, inverse_sd, gain, shift, tanh = f.mean.copy(), f.inverse_sd.copy(), f.gain, f.shift, f.tanh
-    threshold, boost = uint32(f.dropout * 2**32), float32(1 / (1 - f.dropout))
-    for cell in range(uintp(start), uintp(stop)):
-        row, key = uintp(cell if keeps else uintp(0)), _row_key(f.seed, cell)
-        for unit in range(0, z.shape[1], LINE):
-            prefetch(out, (np.intp(cell) + _AHEAD) * z.shape[1] + unit)
-        _gather(np.intp(cell), z, graph, bias, s, row)
-        if f.layer_norm:
-            _row_moments(s, row, f, mean, inverse_sd)
-        if tanh:
-            for unit in range(z.shape[1]):
-                y = _tanh((s[row, unit] - mean[unit]) * inverse_sd[unit] * gain[unit] + shift[unit])
-                out[cell, unit] = y * (boost if _random(key, unit) >= threshold else float32(0))
+    """Set a square to `f(s)`. The two squares of `kept` get the standardised values, and the activations' slopes."""
+    lanes = span(0, LINE)
+    offset = load(f.offset, units)
+    inverse_sd = load(f.inverse_sd, units)
+    gain = load(f.gain, units)
+    shift = load(f.shift, units)
+    n_cells = min(LINE, len(s) - first)
+    for cell in range(n_cells):
+        fetch_next_square(s, first, cell, units)
+        standard = (load(s, first + cell, units) + offset) * inverse_sd
+        if len(f.cell_moments):
+            standard = _by_cell_moments(standard, first + cell, f)
+        y = standard * gain + shift
+        if f.tanh:
+            y = _tanh(y)
+            slope = 1 - y * y
         else:
-            for unit in range(z.shape[1]):
-                y = (s[row, unit] - mean[unit]) * inverse_sd[unit] * gain[unit] + shift[unit]
-                y = float32(0) if y < float32(0) else y
-                out[cell, unit] = y * (boost if _random(key, unit) >= threshold else float32(0))
+            slope = where(y > 0, 1, 0)
+            y = where(y < 0, 0, y)
+        factors = _dropout_factors(keys[cell], units, f.dropout)
+        store(y * factors, out, cell, lanes)
+        if kept is not None:
+            store(standard, kept, cell, lanes)
+            store(slope * factors, kept, LINE + cell, lanes)
+    for cell in range(n_cells, LINE):
+        store(0, out, cell, lanes)
+
+
+@kernel
+def activate(start: int, stop: int, s: np.ndarray, f: Nonlinearity, above: Linear, out: np.ndarray) -> None:
+    """Set `out = f(s) @ W.T` on some tiles, or `f(s)` if the map `above` is empty."""
+    has_map = len(above.column_starts) > 0
+    keys = np.empty(LINE, dtype=np.uint32)
+    square = _scratch(LINE, LINE)
+    outputs = _scratch(out.shape[1] + LINE, LINE)
+    for first in range(start * LINE, stop * LINE, LINE):
+        _set_keys(f.seed, first, keys)
+        for cell in range(first, min(first + LINE, len(f.cell_moments))):
+            _set_cell_moments(s, cell, f)
+        for units in spans(0, s.shape[1]):
+            _activate_square(s, first, units, f, keys, square, None)
+            if has_map:
+                multiply_square(square, units, above, outputs)
+            else:
+                write_square(square, out, first, units)
+        if has_map:
+            from_tile(out, first, square, outputs, TILE_START)
+            clear(outputs)
+
+
+@inlined
+def _activate_square_backward(
+    grad: np.ndarray, units: Span, f: Nonlinearity, kept: np.ndarray, trends: np.ndarray, sums: np.ndarray
+) -> None:
+    """Turn the gradient at a square's activations into that at `s`, with the norm's moments held fixed.
+
+    Adds to the gradients of the shift and the gain in `sums`, and to each cell's level and tilt in `trends`.
+    """
+    lanes = span(0, LINE)
+    scale = load(f.gain, units) * load(f.inverse_sd, units)
+    of_shift = zeros()
+    of_gain = zeros()
+    for cell in range(LINE):
+        standard = load(kept, cell, lanes)
+        value = load(grad, cell, lanes) * load(kept, LINE + cell, lanes)
+        of_shift += value
+        of_gain += value * standard
+        value *= scale
+        store(value, grad, cell, lanes)
+        if len(f.cell_moments):
+            add_to(value, trends, cell, lanes)
+            add_to(value * standard, trends, LINE + cell, lanes)
+    add_to(doubles(of_shift), sums, 0, units)
+    add_to(doubles(of_gain), sums, 1, units)
+
+
+@inlined
+def _subtract_cell_trends(
+    s: np.ndarray, first: int, f: Nonlinearity, trends: np.ndarray, out: np.ndarray, sums: np.ndarray
+) -> None:
+    """Take from a tile of `out` the gradient that flows through LayerNorm's moments, and add to that of the bias."""
+    n_cells = min(LINE, len(s) - first)
+    for row in range(2 * LINE):
+        trends[row, 0] = sum_lanes(load(trends, row, span(0, LINE))) / float32(s.shape[1])
+    for units in spans(0, s.shape[1]):
+        offset = load(f.offset, units)
+        of_bias = zeros()
+        for cell in range(n_cells):
+            standard = _by_cell_moments(load(s, first + cell, units) + offset, first + cell, f)
+            trend = trends[cell, 0] + trends[LINE + cell, 0] * standard
+            value = (load(out, first + cell, units) - trend) * f.cell_moments[uintp(first + cell), 1]
+            store(value, out, first + cell, units)
+            of_bias += value
+        add_to(doubles(of_bias), sums, 2, units)
+    clear(trends)
 
 
 @kernel
 def activate_backward(
-    start: int, stop: int, grad: np.ndarray, h: np.ndarray, s: np.ndarray, f: Nonlinearity, out: np.ndarray
-) -> np.ndarray:
-    """Set `out` to the gradient at `s` for `h = f(s)`, with `f`'s own mean and SD held fixed.
+    start: int, stop: int, s: np.ndarray, f: Nonlinearity, above: Linear, grad: np.ndarray, out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Set `out` to the gradient at `s`, given the one at the result of `activate`.
 
-    Returns the gradients of the shift, the gain and the bias. Without a norm, `s` has no rows.
+    Returns some tiles' share of the gradients of the shift, the gain and LayerNorm's bias, and of the weights `above`.
     """
-    n = grad.shape[1]
-    sums = np.zeros((3, n))
-    of_shift, of_gain, of_bias = np.zeros(n, np.float32), np.zeros(n, np.float32), np.zeros(n, np.float32)
-    dy, standard = np.empty(n, np.float32), np.zeros(n, np.float32)
-    mean, inverse_sd, gain = f.mean.copy(), f.inverse_sd.copy(), f.gain
-    threshold, kept = uint32(f.dropout * 2**32), float32(1 - f.dropout)
-    boost = float32(1) / kept
-    for cell in range(uintp(start), uintp(stop)):
-        # The stages below each touch other arrays, and would otherwise wait for memory one after another.
-        for unit in range(0, n, LINE):
-            ahead = (np.intp(cell) + _AHEAD) * n + unit
-            prefetch(grad, ahead), prefetch(h, ahead), prefetch(out, ahead)
-            if len(s):
-                prefetch(s, ahead)
-        if f.tanh:
-            key = _row_key(f.seed, cell)
-            for unit in range(n):
-                slope = boost - kept * h[cell, unit] * h[cell, unit]
-                dy[unit] = grad[cell, unit] * (slope if _random(key, unit) >= threshold else float32(0))
-        else:
-            for unit in range(n):
-                dy[unit] = grad[cell, unit] * (boost if h[cell, unit] > float32(0) else float32(0))
-        if f.layer_norm:
-            _row_moments(s, cell, f, mean, inverse_sd)
-        if len(s):
-            for unit in range(n):
-                standard[unit] = (s[cell, unit] - mean[unit]) * inverse_sd[unit]
-                of_shift[unit] += dy[unit]
-                of_gain[unit] += dy[unit] * standard[unit]
-        level = tilt = float32(0)
-        if f.layer_norm:
-            for unit in range(n):
-                level += dy[unit] * gain[unit]
-                tilt += dy[unit] * gain[unit] * standard[unit]
-            level, tilt = level / float32(n), tilt / float32(n)
-        for unit in range(n):
-            value = inverse_sd[unit] * (dy[unit] * gain[unit] - level - tilt * standard[unit])
-            out[cell, unit] = value
-            of_bias[unit] += value
-        if cell % _FLUSH == 0 or cell == stop - 1:
-            for unit in range(n):
-                sums[0, unit] += of_shift[unit]
-                sums[1, unit] += of_gain[unit]
-                sums[2, unit] += of_bias[unit]
-                of_shift[unit] = of_gain[unit] = of_bias[unit] = 0
-    return sums
+    has_map = len(above.column_starts) > 0
+    keys = np.empty(LINE, dtype=np.uint32)
+    square = _scratch(LINE, LINE)
+    of_square = _scratch(LINE, LINE)
+    kept = _scratch(2 * LINE, LINE)
+    trends = _scratch(2 * LINE, LINE)
+    of_outputs = _scratch(grad.shape[1] + LINE, LINE)
+    of_edges = _scratch(len(above.weight), LINE)
+    of_weights = np.zeros(len(above.weight))
+    sums = np.zeros((3, s.shape[1]))
+    for tile in range(start, stop):
+        first = tile * LINE
+        _set_keys(f.seed, first, keys)
+        if has_map:
+            to_tile(grad, first, square, of_outputs, TILE_START)
+        for units in spans(0, s.shape[1]):
+            _activate_square(s, first, units, f, keys, square, kept)
+            if has_map:
+                multiply_square_backward(square, units, above, of_outputs, of_edges, of_square)
+            else:
+                read_square(grad, first, units, of_square)
+            _activate_square_backward(of_square, units, f, kept, trends, sums)
+            write_square(of_square, out, first, units)
+        if len(f.cell_moments):
+            _subtract_cell_trends(s, first, f, trends, out, sums)
+        flush_edges(tile, stop, above, of_edges, of_weights)
+    return sums, of_weights
 
 
 @kernel
 def subtract_trend(
-    start: int, stop: int, s: np.ndarray, mean: np.ndarray, level: np.ndarray, tilt: np.ndarray, out: np.ndarray
+    start: int, stop: int, s: np.ndarray, offset: np.ndarray, level: np.ndarray, tilt: np.ndarray, out: np.ndarray
 ) -> None:
-    """Take `level + tilt * (s - mean)` from `out`: the gradient that flows through BatchNorm's own statistics."""
-    for cell in range(uintp(start), uintp(stop)):
-        for unit in range(s.shape[1]):
-            out[cell, unit] -= level[unit] + tilt[unit] * (s[cell, unit] - mean[unit])
+    """Take `level + tilt * (s + offset)` from `out`: the gradient that flows through BatchNorm's own statistics."""
+    n_units = s.shape[1]
+    for cell in range(start, stop):
+        for units in spans(0, n_units):
+            fetch_ahead(s, cell, units)
+            fetch_ahead(out, cell, units)
+            trend = load(level, units) + load(tilt, units) * (load(s, cell, units) + load(offset, units))
+            store(load(out, cell, units) - trend, out, cell, units)

@@ -7,7 +7,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-SQUARE = 8
 LINE = 16  # float32 values in a cache line
 SPARSE_TILE = 256  # A cell's place in its tile fits one byte.
 _VECTOR = ir.VectorType(ir.FloatType(), LINE)
@@ -15,7 +14,7 @@ _FUSED = ["contract"]
 
 
 def _transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any) -> Any:
-    """Copy an 8 x 8 square transposed, by three rounds of interleaving vectors."""
+    """Copy a square of `LINE` vectors transposed, which may be in place."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def address(first: int, offset: int) -> Any:
@@ -23,29 +22,20 @@ def _transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, t
             array = context.make_array(kind)(context, builder, values[first])
             index = [builder.add(values[first + 1], values[first + 1].type(offset)), values[first + 2]]
             pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
-            return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), SQUARE).as_pointer())
+            return builder.bitcast(pointer, _VECTOR.as_pointer())
 
-        half, lanes = SQUARE // 2, ir.VectorType(ir.IntType(32), SQUARE)
-        zips = [lanes([start + lane // 2 + lane % 2 * SQUARE for lane in range(SQUARE)]) for start in (0, half)]
-        rows = [builder.load(address(0, offset), align=4) for offset in range(SQUARE)]
-        for _ in range(3):
-            rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
+        rows = [builder.load(address(0, offset), align=4) for offset in range(LINE)]
+        for size in (8, 4, 2, 1):
+            # Rows `size` apart swap the blocks of that size that lie off their diagonal.
+            upper = [lane + LINE - size if lane & size else lane for lane in range(LINE)]
+            orders = [ir.VectorType(ir.IntType(32), LINE)([lane + shift for lane in upper]) for shift in (0, size)]
+            for top in (row for row in range(LINE) if not row & size):
+                pair = rows[top], rows[top + size]
+                rows[top], rows[top + size] = (builder.shuffle_vector(*pair, order) for order in orders)
         for offset, vector in enumerate(rows):
             builder.store(vector, address(3, offset), align=4)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
-
-
-def _add_product(_: Any, target: Any, row: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
-    """Do `target[row] += left[left_row] * right[right_row]` on rows of one cache line, as one vector operation."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        lines = [_line(context, builder, signature.args[first], *values[first : first + 2]) for first in (0, 2, 4)]
-        old, left, right = (builder.load(line, align=4) for line in lines)
-        product = builder.fmul(left, right, flags=_FUSED)
-        builder.store(builder.fadd(old, product, flags=_FUSED), lines[0], align=4)
-
-    return types.void(target, types.intp, left, types.intp, right, types.intp), generate
 
 
 def _fill(_: Any, target: Any, row: Any, value: Any) -> Any:
@@ -90,12 +80,6 @@ def _dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
     return types.float32(left, types.intp, right, types.intp), generate
 
 
-def _line(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
-    """Point to a row of an array whose rows are one cache line long."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [row])
-
-
 def _lines(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> list:
     """Point to each cache line of a sparse tile's row. A loop would be given narrower vectors, and overlap checks."""
     array = context.make_array(kind)(context, builder, array)
@@ -117,13 +101,12 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         address, flag = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(2), flag(1)])  # to read, into L2, data
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # to read, into the nearest cache, data
 
     return types.void(array, types.intp), generate
 
 
 transpose_square: Any = intrinsic(_transpose_square)
-add_product: Any = intrinsic(_add_product)
 fill: Any = intrinsic(_fill)
 add_multiple: Any = intrinsic(_add_multiple)
 dot: Any = intrinsic(_dot)

@@ -12,7 +12,7 @@ from scbinn._base.threads import run
 
 from ._intrinsics import LINE, SPARSE_TILE, prefetch
 from ._linear import _scratch
-from ._registers import load, plus, store, zeros
+from ._vectors import load, span, store, zeros
 
 if TYPE_CHECKING:
     from scbinn.nn._tiles import SparseTiles
@@ -88,6 +88,7 @@ def _times(
     weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    lanes = span(0, LINE)
     for tile in range(first_tile, end_tile):
         for group in range(len(weights)):
             group_weights = weights[group]
@@ -100,20 +101,23 @@ def _times(
                 end = uintp(starts[uintp(index + 1)])
                 if entry == end:
                     continue
-                weight = load(group_weights, place)
+                weight = load(group_weights, place, lanes)
                 # A feature's cells are distinct, so four rows can be loaded before any is stored.
                 while entry + uintp(4) <= end:
                     e0, e1, e2, e3 = entry, entry + uintp(1), entry + uintp(2), entry + uintp(3)
                     c0, c1, c2, c3 = cells[e0], cells[e1], cells[e2], cells[e3]
-                    r0 = plus(load(rows, c0), values[e0], weight)
-                    r1 = plus(load(rows, c1), values[e1], weight)
-                    r2 = plus(load(rows, c2), values[e2], weight)
-                    r3 = plus(load(rows, c3), values[e3], weight)
-                    store(rows, c0, r0), store(rows, c1, r1), store(rows, c2, r2), store(rows, c3, r3)
+                    r0 = load(rows, c0, lanes) + values[e0] * weight
+                    r1 = load(rows, c1, lanes) + values[e1] * weight
+                    r2 = load(rows, c2, lanes) + values[e2] * weight
+                    r3 = load(rows, c3, lanes) + values[e3] * weight
+                    store(r0, rows, c0, lanes)
+                    store(r1, rows, c1, lanes)
+                    store(r2, rows, c2, lanes)
+                    store(r3, rows, c3, lanes)
                     entry += uintp(4)
                 for step in range(3):
                     last, share = _leftover(entry, step, end)
-                    store(rows, cells[last], plus(load(rows, cells[last]), share * values[last], weight))
+                    store(load(rows, cells[last], lanes) + share * values[last] * weight, rows, cells[last], lanes)
 
 
 @kernel
@@ -128,6 +132,7 @@ def _transposed_times(
     by_cell: np.ndarray,
 ) -> np.ndarray:
     out = _scratch(len(by_cell) * len(features), LINE).reshape(len(by_cell), len(features), LINE)
+    lanes = span(0, LINE)
     for tile in range(first_tile, end_tile):
         for group in range(len(by_cell)):
             sums = out[group]
@@ -141,24 +146,25 @@ def _transposed_times(
                 if entry == end:
                     continue
                 # In four sums, so that no addition waits for the one before it.
-                s0 = load(sums, place)
+                s0 = load(sums, place, lanes)
                 s1 = s2 = s3 = zeros()
                 while entry + uintp(4) <= end:
                     e0, e1, e2, e3 = entry, entry + uintp(1), entry + uintp(2), entry + uintp(3)
-                    s0 = plus(s0, values[e0], load(rows, cells[e0]))
-                    s1 = plus(s1, values[e1], load(rows, cells[e1]))
-                    s2 = plus(s2, values[e2], load(rows, cells[e2]))
-                    s3 = plus(s3, values[e3], load(rows, cells[e3]))
+                    s0 += values[e0] * load(rows, cells[e0], lanes)
+                    s1 += values[e1] * load(rows, cells[e1], lanes)
+                    s2 += values[e2] * load(rows, cells[e2], lanes)
+                    s3 += values[e3] * load(rows, cells[e3], lanes)
                     entry += uintp(4)
                 for step in range(3):
                     last, share = _leftover(entry, step, end)
-                    s3 = plus(s3, share * values[last], load(rows, cells[last]))
-                store(sums, place, plus(plus(s0, 1, s1), 1, plus(s2, 1, s3)))
+                    s3 += share * values[last] * load(rows, cells[last], lanes)
+                store(s0 + s1 + (s2 + s3), sums, place, lanes)
     return out
 
 
 @kernel
 def _table_times(start: int, stop: int, table: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    lanes = span(0, LINE)
     for first in range(start, stop, 4):
         # Past the end, the last row is done again.
         r0, r1, r2, r3 = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
@@ -167,18 +173,22 @@ def _table_times(start: int, stop: int, table: np.ndarray, weights: np.ndarray, 
             group_weights = weights[group]
             s0 = s1 = s2 = s3 = zeros()
             for column in range(len(x0)):
-                weight = load(group_weights, column)
-                s0 = plus(s0, x0[column], weight)
-                s1 = plus(s1, x1[column], weight)
-                s2 = plus(s2, x2[column], weight)
-                s3 = plus(s3, x3[column], weight)
+                weight = load(group_weights, column, lanes)
+                s0 += x0[column] * weight
+                s1 += x1[column] * weight
+                s2 += x2[column] * weight
+                s3 += x3[column] * weight
             rows = out[group]
-            store(rows, r0, s0), store(rows, r1, s1), store(rows, r2, s2), store(rows, r3, s3)
+            store(s0, rows, r0, lanes)
+            store(s1, rows, r1, lanes)
+            store(s2, rows, r2, lanes)
+            store(s3, rows, r3, lanes)
 
 
 @kernel
 def _table_transposed_times(start: int, stop: int, table: np.ndarray, by_row: np.ndarray) -> np.ndarray:
     out = _scratch(len(by_row) * table.shape[1], LINE).reshape(len(by_row), table.shape[1], LINE)
+    lanes = span(0, LINE)
     for first in range(start, stop, 4):
         r1, share1 = _leftover(uintp(first), 1, uintp(stop))
         r2, share2 = _leftover(uintp(first), 2, uintp(stop))
@@ -187,13 +197,13 @@ def _table_transposed_times(start: int, stop: int, table: np.ndarray, by_row: np
         for group in range(len(by_row)):
             rows = by_row[group]
             sums = out[group]
-            y0 = load(rows, first)
-            y1 = plus(zeros(), share1, load(rows, r1))
-            y2 = plus(zeros(), share2, load(rows, r2))
-            y3 = plus(zeros(), share3, load(rows, r3))
+            y0 = load(rows, first, lanes)
+            y1 = share1 * load(rows, r1, lanes)
+            y2 = share2 * load(rows, r2, lanes)
+            y3 = share3 * load(rows, r3, lanes)
             for column in range(len(x0)):
-                total = plus(plus(load(sums, column), x0[column], y0), x1[column], y1)
-                store(sums, column, plus(plus(total, x2[column], y2), x3[column], y3))
+                total = load(sums, column, lanes) + x0[column] * y0 + x1[column] * y1
+                store(total + x2[column] * y2 + x3[column] * y3, sums, column, lanes)
     return out
 
 
