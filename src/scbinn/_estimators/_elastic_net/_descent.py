@@ -12,16 +12,11 @@ import torch
 from torch import Tensor
 
 from ._centred import CentredDesign
+from ._lanes import dot, total
+from ._line_search import Point, line_search
 from ._loss import Loss
 
 _MEMORY = 7
-# A line search ends at this share of its first slope. Under L1 only a whole step takes a weight to exactly zero.
-_FLAT_ENOUGH = 0.1
-_FLAT_ENOUGH_UNDER_L1 = 0.9
-_MAX_TRIALS = 4
-_MAX_GROWTH = 4
-_MAX_RETREATS = 8
-_ROUNDING = 1e-6
 _MIN_CURVATURE = 1e-8
 _TINY = 1e-30
 
@@ -50,18 +45,16 @@ class Descent:
         self._ridge = ridge[:, None, None].clone()
         self._lasso = lasso[:, None, None].clone()
         self._has_lasso = bool(lasso.any())
-        self._losses = loss.values(self.scores)[None, ..., None]
-        self._residuals = loss.gradient(self.scores)
+        self._losses, _, _, self._residuals = loss.at(self.scores)
         self._of_loss = design.transposed_times(self._residuals)
         self._curvature = torch.ones_like(self._losses)
-        self._shares = loss.shares[:, None, :, None].expand_as(self.scores).contiguous()
         self._pairs: deque[_Pair] = deque(maxlen=_MEMORY)
 
     def gap(self, place: int) -> float:
         """Estimate what share of its cost the worst fit of a penalty could still lose, by the Newton decrement."""
         own = slice(place, place + 1)
         steepest = self._steepest_ascent(own)
-        decrements = _dot(steepest, self.design.precondition(steepest, self._curvature[:, own], self._ridge[own])) / 2
+        decrements = dot(steepest, self.design.precondition(steepest, self._curvature[:, own], self._ridge[own])) / 2
         costs = self._losses[:, own] + self._penalty(self.parameters[:, own], own)
         return float((decrements / (costs + _TINY)).max())
 
@@ -74,21 +67,28 @@ class Descent:
         steepest = self._steepest_ascent()
         direction = self._direction(steepest)
         change_of_scores = self.design.times(direction)
-        length, residuals = self._line_search(direction, change_of_scores, _dot(steepest, direction))
-        length, losses, has_retreated = self._retreat(direction, change_of_scores, length)
+        first_slope = dot(steepest, direction)
+        first_loss_slope = dot(self._residuals, change_of_scores)
+        bend = self._ridge * dot(direction[1:], direction[1:])
+
+        def evaluate(length: Tensor) -> Point:
+            trial = self._loss.along(self.scores, change_of_scores, length)
+            cost = trial.loss + self._penalty(self.parameters + length * direction)
+            # Within an orthant, the penalty is a parabola.
+            return Point(cost, trial.slope + (first_slope - first_loss_slope) + length * bend, trial)
+
+        first_cost = self._losses + self._penalty(self.parameters)
+        length, trial = line_search(evaluate, first_cost, first_slope, under_l1=self._has_lasso)
         step = length * direction
         self.parameters += step
         self.scores.addcmul_(change_of_scores, length)
-        if has_retreated:
-            residuals = self._loss.gradient(self.scores)
-
-        spread = length * _dot(change_of_scores * self._shares, change_of_scores)
-        curvature = _dot(residuals - self._residuals, change_of_scores) / spread
-        self._curvature = curvature.clamp(min=_MIN_CURVATURE).where((spread > _TINY) & (curvature > 0), self._curvature)
-        of_loss = self.design.transposed_times(residuals)
+        curvature = (trial.slope - first_loss_slope) / (length * trial.spread)
+        is_measured = curvature.isfinite() & (curvature > 0)
+        self._curvature = curvature.clamp(min=_MIN_CURVATURE).where(is_measured, self._curvature)
+        of_loss = self.design.transposed_times(trial.residuals)
         self._pairs.append(_Pair(step, of_loss - self._of_loss + _penalized(self._ridge * step)))
-        self._losses = losses
-        self._residuals = residuals
+        self._losses = trial.loss
+        self._residuals = trial.residuals
         self._of_loss = of_loss
 
     def restart(self, place: int, source: int, ridge: float, lasso: float) -> None:
@@ -114,9 +114,9 @@ class Descent:
 
     def _penalty(self, parameters: Tensor, places: slice = slice(None)) -> Tensor:
         weights = parameters[1:]
-        penalty = self._ridge[places] / 2 * _dot(weights, weights)
+        penalty = self._ridge[places] / 2 * dot(weights, weights)
         if self._has_lasso:
-            penalty += self._lasso[places] * _total(weights.abs())
+            penalty += self._lasso[places] * total(weights.abs())
         return penalty
 
     def _precondition(self, vector: Tensor) -> Tensor:
@@ -138,7 +138,7 @@ class Descent:
         is_free = (self.parameters != 0) | (steepest != 0)
         pairs = [_Pair(step * is_free, change * is_free) for step, change in self._pairs]
         direction = self._in_orthant(-self._inverse_hessian_times(steepest, pairs) * is_free, steepest)
-        descends = _dot(steepest, direction) < 0
+        descends = dot(steepest, direction) < 0
         if descends.all():
             return direction
         return direction.where(descends, self._in_orthant(-self._inverse_hessian_times(steepest, []), steepest))
@@ -154,67 +154,19 @@ class Descent:
         vector = vector.clone()
         terms = []
         for step, change in reversed(pairs):
-            curvature = _dot(step, change)
+            curvature = dot(step, change)
             inverse = curvature.reciprocal().where(curvature > _TINY, 0)
-            weight = inverse * _dot(step, vector)
+            weight = inverse * dot(step, vector)
             vector.addcmul_(change, weight, value=-1)
             terms.append((step, change, inverse, weight))
         vector = self._precondition(vector)
         if terms:
             _, change, inverse, _ = terms[0]
-            size = inverse * _dot(change, self._precondition(change))
+            size = inverse * dot(change, self._precondition(change))
             vector /= size.where(size > _TINY, 1)
         for step, change, inverse, weight in reversed(terms):
-            vector.addcmul_(step, weight - inverse * _dot(change, vector))
+            vector.addcmul_(step, weight - inverse * dot(change, vector))
         return vector
-
-    def _line_search(self, direction: Tensor, change_of_scores: Tensor, first_slope: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the length at which the slope is about zero, found by secants, and the loss's gradient there.
-
-        It needs no pass over the design.
-        """
-        of_penalty = first_slope - _dot(self._residuals, change_of_scores)
-        bend = self._ridge * _dot(direction[1:], direction[1:])
-        longest = 1 if self._has_lasso else torch.inf
-        flat_slope = -first_slope * (_FLAT_ENOUGH_UNDER_L1 if self._has_lasso else _FLAT_ENOUGH)
-        # Rounding errors follow the labels, and would put cases in order where the columns say nothing.
-        length = (first_slope < -(_ROUNDING**2) * self._losses - _TINY).float()
-        short, short_slope = torch.zeros_like(length), first_slope
-        long, long_slope = torch.full_like(length, torch.inf), torch.zeros_like(length)
-        for trial in range(1, _MAX_TRIALS + 1):
-            residuals = self._loss.gradient(self.scores.addcmul(change_of_scores, length))
-            slope = _dot(residuals, change_of_scores) + of_penalty + length * bend
-            is_short = slope < 0
-            is_done = (slope.abs() <= flat_slope) | (length == 0) | (is_short & (length >= longest))
-            if is_done.all() or trial == _MAX_TRIALS:
-                break
-            short, short_slope = length.where(is_short, short), slope.where(is_short, short_slope)
-            long, long_slope = long.where(is_short, length), long_slope.where(is_short, slope)
-            # Within a bracket, not too near its ends, where the secant of a curved slope would stick.
-            between = short + (long - short) * (short_slope / (short_slope - long_slope)).clamp(0.05, 0.9)
-            beyond = length * (first_slope / (first_slope - slope)).abs().clamp(1.1, _MAX_GROWTH)
-            length = length.where(is_done, between.where(long.isfinite(), beyond).clamp(max=longest))
-        return length, residuals
-
-    def _retreat(self, direction: Tensor, change_of_scores: Tensor, length: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """Shorten the steps that would raise the cost. Returns their length, the losses, and whether any was."""
-        limit = (self._losses + self._penalty(self.parameters)) * (1 + _ROUNDING)
-        for n_retreats in range(_MAX_RETREATS + 1):
-            losses = self._loss.values(self.scores.addcmul(change_of_scores, length))[None, ..., None]
-            is_lower = losses + self._penalty(self.parameters + length * direction) <= limit
-            if is_lower.all() or n_retreats == _MAX_RETREATS:
-                break
-            length = length.where(is_lower, length / 4 if n_retreats < _MAX_RETREATS - 1 else 0)
-        return length, losses, n_retreats > 0
-
-
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return _total(left * right)
-
-
-def _total(values: Tensor) -> Tensor:
-    """Sum within each lane, to (1 x penalties x fits x 1)."""
-    return values.sum(dim=0, keepdim=True).sum(dim=-1, keepdim=True)
 
 
 def _penalized(by_parameter: Tensor) -> Tensor:

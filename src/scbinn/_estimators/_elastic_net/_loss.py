@@ -1,12 +1,30 @@
 """The fits' mean losses, as functions of (rows x penalties x fits x scores)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from scbinn._base.jit import empty
+from scbinn._base.threads import run
 from scbinn._tasks import CrossEntropy, Objective
+from scbinn.nn._kernels import logistic_loss
+
+from ._lanes import dot
+
+
+class Trial(NamedTuple):
+    """Each lane's `loss` and `slope` at a point on a line of scores, and the gradient there as `residuals`.
+
+    `spread` is the mean square of the line's direction.
+    """
+
+    loss: Tensor
+    slope: Tensor
+    spread: Tensor
+    residuals: Tensor
 
 
 class Loss:
@@ -41,19 +59,22 @@ class Loss:
         kind = _LogisticLoss if is_logistic else Loss
         return kind(objectives, cases, torch.from_numpy(own_offsets).float())
 
-    def values(self, scores: Tensor) -> Tensor:
-        """Return (penalties x fits)."""
-        losses = []
-        for objective, rows, own in zip(self._objectives, self._rows, scores.unbind(2), strict=True):
-            outputs = own.index_select(0, rows) @ self.basis + self._offsets[rows, None]
-            losses.append(objective.losses(outputs, self._cases[rows]) / objective.weights.sum())
-        return torch.stack(losses, dim=1)
+    def at(self, scores: Tensor) -> Trial:
+        """Evaluate at some scores."""
+        return self.along(scores, torch.zeros_like(scores), torch.zeros_like(scores[:1, ..., :1]))
 
     @torch.enable_grad()
-    def gradient(self, scores: Tensor) -> Tensor:
-        """Return the gradient of each lane's loss."""
-        scores = scores.detach().requires_grad_()
-        return torch.autograd.grad(self.values(scores).sum(), scores)[0]
+    def along(self, scores: Tensor, change: Tensor, length: Tensor) -> Trial:
+        """Evaluate at `scores + length * change`."""
+        moved = scores.addcmul(change, length).requires_grad_()
+        by_fit = []
+        for objective, rows, own in zip(self._objectives, self._rows, moved.unbind(2), strict=True):
+            outputs = own.index_select(0, rows) @ self.basis + self._offsets[rows, None]
+            by_fit.append(objective.losses(outputs, self._cases[rows]) / objective.weights.sum())
+        losses = torch.stack(by_fit, dim=1)
+        (residuals,) = torch.autograd.grad(losses.sum(), moved)
+        spread = dot(self.shares[:, None, :, None] * change, change)
+        return Trial(losses.detach().view_as(length), dot(residuals, change), spread, residuals)
 
 
 class _LogisticLoss(Loss):
@@ -62,23 +83,16 @@ class _LogisticLoss(Loss):
     def __init__(self, objectives: Sequence[Objective], cases: np.ndarray, offsets: Tensor) -> None:
         super().__init__(objectives, cases, offsets)
         is_first = np.any([objective.labels[cases] == 0 for objective in objectives], axis=0)
-        signs = torch.from_numpy(np.where(is_first, -1, 1)).float()[:, None]
-        self._terms = signs * (self._offsets @ self.basis.T), 2 * signs, self.shares, 2 * signs * self.shares
-        self._by_lane: dict[torch.Size, list[Tensor]] = {}
+        signs = np.where(is_first, -1, 1).astype(np.float32)
+        self._terms = 2 * signs, signs * (offsets @ self.basis[0]).numpy()
+        self._shares_by_lane = self.shares.numpy()
 
-    def values(self, scores: Tensor) -> Tensor:
-        offsets, slopes, shares, _ = self._like(scores)
-        log_odds = offsets.addcmul(slopes, scores)
-        return torch.nn.functional.softplus(log_odds).mul_(shares).sum(dim=0)[..., 0]
-
-    def gradient(self, scores: Tensor) -> Tensor:
-        offsets, slopes, _, weighted_slopes = self._like(scores)
-        return offsets.addcmul(slopes, scores).sigmoid_().mul_(weighted_slopes)
-
-    def _like(self, scores: Tensor) -> list[Tensor]:
-        """Repeat the terms for each lane, since torch vectorises only over arrays of one shape."""
-        if scores.shape not in self._by_lane:
-            self._by_lane[scores.shape] = [
-                term[:, None, :, None].expand_as(scores).contiguous() for term in self._terms
-            ]
-        return self._by_lane[scores.shape]
+    def along(self, scores: Tensor, change: Tensor, length: Tensor) -> Trial:
+        if self._shares_by_lane.shape[1] != length.numel():
+            self._shares_by_lane = np.tile(self.shares.numpy(), scores.shape[1])
+        line = *(part.flatten(1).contiguous().numpy() for part in (scores, change)), length.flatten().numpy()
+        residuals = empty(*self._shares_by_lane.shape)
+        work = 16 * residuals.size
+        sums = run(logistic_loss, len(scores), work, line, *self._terms, self._shares_by_lane, residuals)
+        loss, slope, spread = torch.from_numpy(np.sum(sums, axis=0)).float().view(3, *length.shape)
+        return Trial(loss, slope, spread, torch.from_numpy(residuals).view_as(scores))

@@ -68,7 +68,7 @@ class ElasticNet:
         """Return where the last fit's path starts: where its weights are about, or under L1 exactly, zero."""
         if not self._lasso:
             return _LARGEST_RIDGE_PENALTY
-        residuals = self._loss.gradient(torch.zeros(len(self._loss.shares), 1, self._n_fits, self._n_scores))
+        residuals = self._loss.at(torch.zeros(len(self._loss.shares), 1, self._n_fits, self._n_scores)).residuals
         return float(self._design.transposed_times(residuals)[1:, :, -1].abs().max() / self._lasso)
 
     def path(self, penalties: Sequence[float], start: Weights | None = None) -> Iterator[Solution]:

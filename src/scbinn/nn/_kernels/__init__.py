@@ -2,6 +2,7 @@
 
 from ._autograd import activate, activate_linear, dense_edge_sums, dense_linear, gated_messages, propagate, tiled_linear
 from ._lanes import stored_times, stored_transposed_times, table_times, table_transposed_times
+from ._logistic import logistic_loss
 from ._runtime import applies, kernel_threads, one_job
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "dense_linear",
     "gated_messages",
     "kernel_threads",
+    "logistic_loss",
     "one_job",
     "propagate",
     "stored_times",

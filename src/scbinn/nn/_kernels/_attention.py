@@ -4,7 +4,6 @@
 Weights, and the gradients at their logits, are (heads x edges).
 """
 
-import math
 
 import numpy as np
 from numba import float32, uintp
@@ -23,26 +22,22 @@ from ._gather import (
     weighted_sum,
 )
 from ._linear import _scratch
+from ._series import exp
 from ._vectors import (
     Spans,
     Vector,
     add_to,
     lane,
     load,
-    power_of_two,
-    rounded,
     span,
     spans,
     store,
     sum_each,
     sum_lanes,
-    where,
     zeros,
 )
 
 SLOPE = 0.2
-_LOG_2 = math.log(2)
-_LOG2_E = 1 / _LOG_2
 
 
 @kernel
@@ -62,15 +57,6 @@ def score(start: int, stop: int, z: np.ndarray, vectors: np.ndarray, scores: np.
             scores[cell, 1, head] = sum_lanes(as_sender)
 
 
-@inlined
-def _exp(x: Vector) -> Vector:
-    """Compute `exp(x) = 2**n * exp(r)` for x <= 0, with a whole n and Taylor's series at the small rest r."""
-    x = where(x < -87, -87, x)
-    n = rounded(x * _LOG2_E)
-    r = x - n * _LOG_2
-    return power_of_two(n) * (1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720)))))))
-
-
 @kernel
 def softmax(
     start: int, stop: int, scores: np.ndarray, starts: np.ndarray, senders: np.ndarray, weights: np.ndarray
@@ -87,7 +73,7 @@ def softmax(
             for edge in range(first, end):
                 weights[head, edge] -= peak
         for edges in spans(starts[start], starts[stop]):
-            store(_exp(load(weights, head, edges)), weights, head, edges)
+            store(exp(load(weights, head, edges)), weights, head, edges)
         for cell in range(uintp(start), uintp(stop)):
             first, end = uintp(starts[cell]), uintp(starts[cell + uintp(1)])
             total = float32(0)
