@@ -127,9 +127,15 @@ def studies(_: Path) -> None:
 
 def many_fits(_: Path) -> None:
     """Cross-validation on 45,000 cells, in logistic regressions."""
-    show("cells", alone(whole_jobs.in_fits, "cells", 45_000, ["LogisticRegressionCV", "cross_validate"]))
+    show("cells", alone(whole_jobs.in_fits, "cells", 45_000, ["LogisticRegressionCV", "cross_validate", "no baselines"]))
     for design in ["donors", "spatial"]:
         show(design, alone(whole_jobs.in_fits, design, 45_000, ["cross_validate"]))
+
+
+def many_large_fits(_: Path) -> None:
+    """Cross-validation on 450,000 blood cells."""
+    for design in ["cells", "donors"]:
+        show(design, alone(whole_jobs.in_fits, design, 450_000, ["cross_validate"]))
 
 
 def atlas(path: Path) -> None:
@@ -157,7 +163,7 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    every = [whole, whole_large, studies, many_fits, atlas, graphs, writing]
+    every = [whole, whole_large, studies, many_fits, many_large_fits, atlas, graphs, writing]
     every += [wide_gcn, narrow_gcn, gat, tenfold, from_disk, attribution, no_graph, start_up]
     benchmarks = {each.__name__: each for each in every}
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

@@ -51,6 +51,7 @@ def in_fits(design: str, n_cells: int, names: list[str]) -> dict[str, float]:
         "rank": lambda: sb.tl.rank_pathways(adata, progress_bar=False),
         "rank by": lambda: sb.tl.rank_pathways(adata, by="cell_type", progress_bar=False),
         "cross_validate": lambda: sb.tl.cross_validate(adata, progress_bar=False),
+        "no baselines": lambda: sb.tl.cross_validate(adata, baselines=False, progress_bar=False),
         "LogisticRegressionCV": lambda: one_fit(adata, LogisticRegressionCV),
     }
     return {"one fit, s": unit} | {name: seconds(jobs[name]) / unit for name in ["train", *names]} | {"peak": peak_gb()}

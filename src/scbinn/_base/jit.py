@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 # Sums may be reordered, but NaN is kept.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS["no_cfunc_wrapper"] = True  # It takes time to compile, and no kernel is called from C.
 _MIN_POOLED = 2**17
 _idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
 _max_idle_bytes: ContextVar[float] = ContextVar("max_idle_bytes", default=2**29)
