@@ -127,7 +127,9 @@ def studies(_: Path) -> None:
 
 def many_fits(_: Path) -> None:
     """Cross-validation on 45,000 cells, in logistic regressions."""
-    show("cells", alone(whole_jobs.in_fits, "cells", 45_000, ["LogisticRegressionCV", "cross_validate", "no baselines"]))
+    show(
+        "cells", alone(whole_jobs.in_fits, "cells", 45_000, ["LogisticRegressionCV", "cross_validate", "no baselines"])
+    )
     for design in ["donors", "spatial"]:
         show(design, alone(whole_jobs.in_fits, design, 45_000, ["cross_validate"]))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import DTypeLike
 
 # Sums may be reordered, but NaN is kept.
@@ -30,7 +31,7 @@ def kernel(function: Callable) -> Callable:
 
 def inlined(function: Callable) -> Callable:
     """Compile a kernel's helper. It cannot allocate, and so does not count references, which would be atomic writes."""
-    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)  # type: ignore[call-overload]
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 def empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:

@@ -188,6 +188,8 @@ class ZScores:
         """Return `weights.T @ Z`, as (groups x features) for (cells x groups)."""
         rest = self.rest
         sums = ((weights.T @ rest.factors).astype(np.float32) @ rest.loadings).astype(np.float32)
+        # With a weight such as 1/10, a sum can lie midway between two float32, where the rows' order would decide.
+        weights = weights.astype(np.float32)
         is_weighted = abs(weights).sum(axis=1) > 0
         for modality, columns in self.columns.items():
             for groups, stored in self.map_chunks(

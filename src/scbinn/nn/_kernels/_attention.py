@@ -4,7 +4,6 @@
 Weights, and the gradients at their logits, are (heads x edges).
 """
 
-
 import numpy as np
 from numba import float32, uintp
 
