@@ -20,7 +20,7 @@ from ._splits import assign_folds, count_units, split_off
 from ._stats import MatrixStats, ValueProfile
 from ._targets import Targets, TaskName, read_known_labels, read_query_targets
 from ._zeros import check_joins
-from ._zscores import SparseZScores, ZScores
+from ._zscores import ZScores
 
 __all__ = [
     "N_COMPONENTS",
@@ -39,7 +39,6 @@ __all__ = [
     "Projection",
     "Scaler",
     "Setup",
-    "SparseZScores",
     "Targets",
     "TaskName",
     "ValueProfile",

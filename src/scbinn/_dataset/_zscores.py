@@ -36,27 +36,17 @@ class Alignment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SparseZScores:
-    """Z-scores in memory: `stored + rest`.
-
-    Attributes
-    ----------
-    stored, rest
-        (cells x features). The rest has the offsets and the corrections.
-    measured, spans
-        (cells x modalities) and (modalities x features): ones where a cell has a modality, and that a feature.
-    """
+    """Z-scores in memory, as (cells x features): `stored + rest`. The rest has the offsets and the corrections."""
 
     stored: sparse.csr_array
     rest: LowRank
-    measured: np.ndarray
-    spans: np.ndarray
 
     def select(self, features: np.ndarray) -> Self:
         """Keep the marked features."""
         if features.all():
             return self
         rest = LowRank(self.rest.factors, self.rest.loadings[:, features])
-        return replace(self, stored=self.stored[:, features], rest=rest, spans=self.spans[:, features])
+        return replace(self, stored=self.stored[:, features], rest=rest)
 
     def dense(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return some cells' z-scores."""
@@ -212,7 +202,7 @@ class ZScores:
         blocks = [self._load_modality(modality, cells) for modality in self.matrices]
         stored = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, "csr")
         rest = LowRank(self.rest.factors[cells], self.rest.loadings)
-        return SparseZScores(stored, rest, self.measured[cells].astype(np.float32), self.spans)
+        return SparseZScores(stored, rest)
 
     def _by_batch(self, rows: np.ndarray) -> LowRank:
         assert self.alignment is not None
