@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
+from scipy.special import softmax
 from sklearn.linear_model import ElasticNet as Reference
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 from scbinn._dataset import Targets
@@ -63,6 +65,21 @@ def test_many_cases_end_within_a_hundredth_of_the_least_cost(noise):
         reference = LogisticRegression(C=2 / (len(x) * penalty), solver="newton-cholesky").fit(x.astype(float), y)
         ours = cost(2 * solution.coefficients[:, -1, 1], 2 * solution.intercepts[-1, 1])
         assert ours == pytest.approx(cost(reference.coef_[0], reference.intercept_[0]), rel=0.01)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_a_weak_signal_between_collinear_columns_gains_at_every_penalty(n_classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=3000)
+    noise = rng.normal(size=(3000, 2))
+    x = np.column_stack([noise[:, 0], noise[:, 0] + (noise[:, 1] + y / n_classes) / 10])
+    x = StandardScaler().fit_transform(x).astype(np.float32)
+    model, _, _ = fits(Targets("classification", list(range(n_classes)), y.astype(float)), x, 0)
+    penalties = np.geomspace(30, 3e-4, 11).tolist()
+    losses = [log_loss(y, softmax(solution.outputs[:, -1], axis=1)) for solution in model.path(penalties)]
+    assert (np.diff(losses) < 0).all()
+    reference = LogisticRegression(C=(1 + (n_classes == 2)) / (3000 * 3e-4), tol=1e-8).fit(x.astype(float), y)
+    assert losses[-1] == pytest.approx(log_loss(y, reference.predict_proba(x)), abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["classification", "binary", "ordinal", "regression", "survival"])

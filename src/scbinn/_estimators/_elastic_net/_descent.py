@@ -17,6 +17,7 @@ from ._line_search import Point, line_search
 from ._loss import Loss
 
 _MEMORY = 7
+_MIN_SCALE = 1e-4
 _MIN_CURVATURE = 1e-8
 _TINY = 1e-30
 
@@ -48,15 +49,20 @@ class Descent:
         self._losses, _, _, self._residuals = loss.at(self.scores)
         self._of_loss = design.transposed_times(self._residuals)
         self._curvature = torch.ones_like(self._losses)
+        self._gains = torch.full_like(self._losses, torch.inf)
         self._pairs: deque[_Pair] = deque(maxlen=_MEMORY)
 
     def gap(self, place: int) -> float:
-        """Estimate what share of its cost the worst fit of a penalty could still lose, by the Newton decrement."""
+        """Estimate how far above its least cost the worst fit of a penalty is, as a share of its penalty term.
+
+        That bounds the weights' relative error. As a share of the cost, a weak signal would count as nothing. The
+        Newton decrement misses directions of low variance, so the last step's gain has to be small too.
+        """
         own = slice(place, place + 1)
         steepest = self._steepest_ascent(own)
         decrements = dot(steepest, self.design.precondition(steepest, self._curvature[:, own], self._ridge[own])) / 2
-        costs = self._losses[:, own] + self._penalty(self.parameters[:, own], own)
-        return float((decrements / (costs + _TINY)).max())
+        scales = self._penalty(self.parameters[:, own], own) + _MIN_SCALE * self._losses[:, own] + _TINY
+        return float((decrements.maximum(self._gains[:, own]) / scales).max())
 
     def pulls(self) -> Tensor:
         """Return each column's largest gradient over the lasso. Above 1, a weight of zero is not optimal."""
@@ -87,6 +93,7 @@ class Descent:
         self._curvature = curvature.clamp(min=_MIN_CURVATURE).where(is_measured, self._curvature)
         of_loss = self.design.transposed_times(trial.residuals)
         self._pairs.append(_Pair(step, of_loss - self._of_loss + _penalized(self._ridge * step)))
+        self._gains = -length * first_slope / 2  # as on a parabola
         self._losses = trial.loss
         self._residuals = trial.residuals
         self._of_loss = of_loss
@@ -100,6 +107,7 @@ class Descent:
             change[:, place] = change[:, source] + _penalized((ridge - self._ridge[source]) * step[:, source])
         self._ridge[place] = ridge
         self._lasso[place] = lasso
+        self._gains[:, place] = torch.inf
 
     def move_to(self, design: CentredDesign) -> None:
         """Go on with fewer columns, among which are all that have a weight, or with more."""

@@ -23,8 +23,8 @@ _MAX_STEPS = 500
 _STEPS_PER_WORKING_SET = 30
 _MIN_CANDIDATES = 100
 _MIN_PULL = 0.9
-# By the number of cases, the share of its cost that a fit may be above the optimum. Few cases make steps cheap.
-_TOLERANCES = {0: 1e-6, 2000: 1e-3}
+# By the number of cases, the largest `Descent.gap` of a solution. Few cases make steps cheap.
+_TOLERANCES = {0: 1e-5, 2000: 3e-3}
 
 
 class Solution(NamedTuple):
