@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pytest
 import torch
@@ -8,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
+import scbinn as sb
 from scbinn._dataset import Targets
 from scbinn._estimators._elastic_net import ElasticNet
 from scbinn._estimators._linear_path import TableDesign
@@ -139,3 +141,17 @@ def test_tables_are_standardised_as_scikit_learn_does():
     table[0, 1] = np.inf
     found = Standardizer.fit(table[:200]).transform(table)
     np.testing.assert_allclose(found, np.nan_to_num(expected).clip(-10, 10), atol=1e-5)
+
+
+def test_a_class_that_one_donor_alone_has_does_not_end_the_search_for_a_penalty():
+    rng = np.random.default_rng(0)
+    adata = sb.datasets.simulate(n_donors=6, n_cells=100, n_genes=40)
+    adata = ad.AnnData(rng.normal(size=adata.shape).astype(np.float32), adata.obs[["donor"]], adata.var)
+    kinds = rng.integers(3, size=adata.n_obs)
+    kinds[adata.obs["donor"] == adata.obs["donor"].iloc[0]] = 3
+    adata.X[np.arange(adata.n_obs), kinds] += 4
+    adata.obs["kind"] = kinds.astype(str)
+    sb.pp.pathway_masks(adata)
+    sb.model.BINN.setup_anndata(adata, labels_key="kind", group_key="donor")
+    cv = sb.tl.cross_validate(adata, n_folds=3, n_repeats=1, max_epochs=1, progress_bar=False)
+    assert cv.scores.query("model in ['Ridge', 'Lasso']")["log_loss"].max() < 0.15

@@ -95,7 +95,11 @@ class LinearEstimator(SimpleEstimator):
         for fold in range(fold_of.max() + 1):
             rest = rows & (fold_of != fold)
             if self.task.is_learnable(targets, rest):
-                held_out = with_offsets(self._objective(dataset, rows & ~rest, rest), known)
+                is_judged = rows & ~rest
+                if self.task.classes:
+                    # The loss on a class that a fit never saw grows without end, whatever the penalty.
+                    is_judged &= np.isin(targets.values, targets.values[rest])
+                held_out = with_offsets(self._objective(dataset, is_judged, rest), known)
                 if held_out.weights.any():
                     folds.append(_InnerFold(self._objective(dataset, rest, rest), held_out, rows & ~rest))
         return folds

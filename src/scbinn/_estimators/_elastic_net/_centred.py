@@ -74,7 +74,7 @@ class CentredDesign:
         return torch.cat([by_parameter[:1], of_all[self.columns]])
 
     def precondition(self, gradient: Tensor, curvature: Tensor, ridge: Tensor) -> Tensor:
-        """Divide by a rough Hessian, `curvature * covariance + ridge`. Without axes, columns are taken as standardised."""
+        """Divide by a rough Hessian, `curvature * covariance + ridge`. Without axes, variances count as 1."""
         rest = max(float(self.variances[-1]), _MIN_VARIANCE) if len(self.variances) else 1.0  # off the axes
         elsewhere = 1 / (curvature * rest + ridge)
         step = gradient * elsewhere

@@ -59,6 +59,14 @@ class Loss:
         kind = _LogisticLoss if is_logistic else Loss
         return kind(objectives, cases, torch.from_numpy(own_offsets).float())
 
+    def lacking_classes(self) -> Tensor:
+        """Mark, as (fits x scores), the classes of which a fit has no case."""
+        n_scores = len(self.basis)
+        if n_scores == 1:
+            return torch.zeros(len(self._objectives), 1, dtype=torch.bool)
+        is_lacking = [~np.isin(np.arange(n_scores), objective.labels) for objective in self._objectives]
+        return torch.from_numpy(np.stack(is_lacking))
+
     def at(self, scores: Tensor) -> Trial:
         """Evaluate at some scores."""
         return self.along(scores, torch.zeros_like(scores), torch.zeros_like(scores[:1, ..., :1]))

@@ -23,6 +23,7 @@ _MAX_STEPS = 500
 _STEPS_PER_WORKING_SET = 30
 _MIN_CANDIDATES = 100
 _MIN_PULL = 0.9
+_LOGIT_OF_LACKING_CLASS = -25.0
 # By the number of cases, the largest `Descent.gap` of a solution. Few cases make steps cheap.
 _TOLERANCES = {0: 1e-5, 2000: 3e-3}
 
@@ -110,6 +111,8 @@ class ElasticNet:
             by_output = torch.from_numpy(np.vstack([start["intercepts"], start["coefficients"]])).float()
             parameters += (by_output @ self._loss.basis.pinverse())[:, None, None]
             parameters[0] += parameters[0] - self._design.intercepts(parameters)
+        # Such an intercept has no finite optimum, and the way towards it would take hundreds of steps.
+        parameters[0, :, self._loss.lacking_classes()] = _LOGIT_OF_LACKING_CLASS
         return parameters
 
     def _working_set(self, descent: Descent) -> CentredDesign:
