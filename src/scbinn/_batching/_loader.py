@@ -18,10 +18,11 @@ from scbinn.nn import CellGraph, SparseTiles
 from ._coverage import Coverage
 from ._memory import BYTES_PER_VALUE, available_bytes
 from ._planning import BatchPlan, Edges, Subgraph
-from ._rows import Rows, tiles_of
+from ._rows import Rows, SortedRows, tiles_of
 from ._spill import SpillStore
 
 MIN_BUDGET_BYTES = 2**27
+_MAX_WORKING_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -96,14 +97,21 @@ class Batches:
         if all(matrix.in_memory for matrix in zscores.matrices.values()):
             budget = max(budget, available_bytes() / 4)
         subgraphs = list(dict.fromkeys(subgraph for plan in plans for subgraph in plan.subgraphs.values()))
-        sorting_store = SpillStore(min(budget, 4 * MIN_BUDGET_BYTES))
-        modalities = [Rows.of(zscores, modality, subgraphs, sorting_store) for modality in zscores.matrices]
+        working_bytes = min(budget, _MAX_WORKING_BYTES)
+        n_values = sum(matrix.n_stored for matrix in zscores.matrices.values())
+        largest_share = max((len(subgraph.cells) for subgraph in subgraphs), default=0) / zscores.n_cells
+        n_at_once = int(working_bytes // (1 + BYTES_PER_VALUE * n_values * largest_share))
+        sorting_store = SpillStore(working_bytes)
+        # A large batch takes less memory if it is standardised a chunk at a time.
+        modalities = [
+            Rows(zscores, modality)
+            if matrix.has_random_access and n_at_once
+            else SortedRows(zscores, modality, subgraphs, sorting_store)
+            for modality, matrix in zscores.matrices.items()
+        ]
 
         store = SpillStore(budget)
         tickets = {}
-        n_values = sum(matrix.n_stored for matrix in zscores.matrices.values())
-        largest_share = max((len(subgraph.cells) for subgraph in subgraphs), default=0) / zscores.n_cells
-        n_at_once = int(budget // (1 + BYTES_PER_VALUE * n_values * largest_share))
         all_tiles = in_threads(partial(tiles_of, modalities), subgraphs, n_at_once)
         for subgraph, tiles in zip(subgraphs, all_tiles, strict=True):
             tickets[subgraph] = store.put([tiles.starts.numpy(), tiles.cells.numpy(), tiles.values.numpy()])

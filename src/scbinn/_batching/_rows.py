@@ -29,13 +29,6 @@ class Rows:
         self._row_of = np.full(zscores.n_cells, len(self._matrix.cells))
         self._row_of[self._matrix.cells] = np.arange(len(self._matrix.cells))
 
-    @staticmethod
-    def of(zscores: ZScores, modality: str, subgraphs: list[Subgraph], store: SpillStore) -> "Rows":
-        """Sort them by subgraph first, unless they can be read in any order."""
-        if zscores.matrices[modality].has_random_access:
-            return Rows(zscores, modality)
-        return _SortedRows(zscores, modality, subgraphs, store)
-
     def pop(self, subgraph: Subgraph) -> tuple[sparse.csr_array, np.ndarray]:
         """Return a subgraph's rows and an empty one, once. Also returns the row of each of its cells."""
         rows = self._row_of[subgraph.cells]
@@ -58,7 +51,7 @@ class _Piece(NamedTuple):
     n_values: int
 
 
-class _SortedRows(Rows):
+class SortedRows(Rows):
     """Rows that are read in the matrix's order, and sorted by subgraph into a store."""
 
     def __init__(self, zscores: ZScores, modality: str, subgraphs: list[Subgraph], store: SpillStore) -> None:

@@ -48,7 +48,6 @@ class ChunkedMatrix:
         self._positions = np.arange(adata.n_vars) if positions is None else positions
         self._cell_of_row = np.arange(adata.n_obs) if cells is None else cells
         self._kept_rows = np.ones(adata.n_obs, dtype=bool)
-        self._rows = np.arange(adata.n_obs)
         self.cells = self._cell_of_row
         self.in_memory = sparse.issparse(self._matrix) or isinstance(self._matrix, np.ndarray)
         self.n_stored = int(self._matrix.group["data"].size if hasattr(self._matrix, "group") else self._matrix.size)
@@ -148,6 +147,10 @@ class ChunkedMatrix:
         return self._with_rows(n_nan < (~self.absent).sum())
 
     @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.flatnonzero(self._kept_rows)
+
+    @cached_property
     def _row_figures(self) -> np.ndarray:
         """The depths and the signatures, from one pass."""
         weights = np.random.default_rng(0).integers(2**62, size=self.n_features)
@@ -164,10 +167,9 @@ class ChunkedMatrix:
 
     def _with_rows(self, kept: np.ndarray) -> Self:
         matrix = copy(self)
-        for cached in ["fingerprint", "_row_figures"]:
+        for cached in ["fingerprint", "_row_figures", "_rows"]:
             vars(matrix).pop(cached, None)
         matrix._kept_rows = kept
-        matrix._rows = np.flatnonzero(kept)
         matrix.cells = self._cell_of_row[kept]
         return matrix
 
