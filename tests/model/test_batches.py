@@ -10,7 +10,7 @@ from scipy import sparse
 
 import scbinn as sb
 from scbinn._attribution import _cell_scores
-from scbinn._batching import Coverage, MemoryEstimate, Scope, SpillStore, _loader, _memory, plan_batches
+from scbinn._batching import Coverage, MemoryEstimate, Scope, SpillStore, _memory, plan_batches
 from scbinn._dataset import Setup, _matrix, read_dataset
 
 ENCODERS = [
@@ -117,7 +117,7 @@ def test_the_whole_job_from_disk_gives_the_same_and_leaves_no_file(store, tmp_pa
     getattr(adata, f"write_{store}")(path)
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(_loader, "MIN_BUDGET_BYTES", 0)
+    monkeypatch.setattr(_memory, "MIN_BUDGET_BYTES", 0)
     monkeypatch.setattr(_matrix, "_CHUNK_ELEMENTS", 1000)
     written, write = [], SpillStore._write
     monkeypatch.setattr(SpillStore, "_write", lambda store, array: written.append(1) or write(store, array))
@@ -153,7 +153,7 @@ def test_values_on_disk_stay_there(tmp_path, monkeypatch):
     sb.model.BINN.setup_anndata(adata, labels_key="label")
     train(adata[:100].copy(), max_epochs=1)
     adata.write_h5ad(tmp_path / "data.h5ad")
-    monkeypatch.setattr(_loader, "MIN_BUDGET_BYTES", 0)
+    monkeypatch.setattr(_memory, "MIN_BUDGET_BYTES", 0)
     monkeypatch.setattr(_matrix, "_CHUNK_VALUES", 100_000)
     monkeypatch.setattr("scbinn._dataset._preprocessor._MAX_VALUES", 100_000)
     backed = ad.read_h5ad(tmp_path / "data.h5ad", backed="r")

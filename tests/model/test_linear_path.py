@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch.testing import assert_close
 
 import scbinn as sb
 from scbinn._estimators._inner_folds import InnerFolds
-from scbinn._estimators._linear_path import _ridge
+from scbinn._estimators._linear_path import _candidates, _design, _ridge
 from scbinn._estimators._linear_path._design import TableDesign
 from scbinn.nn import SparseTiles, _ops, plain_torch
 
@@ -54,31 +56,34 @@ def test_every_penalty_and_fold_is_scikit_learns_ridge(shape, monkeypatch):
 
 @pytest.mark.parametrize("n_lanes", [1, 16, 35])
 @pytest.mark.parametrize("n_rows", [1, 6, 103])
-def test_products_with_a_table_equal_torchs(n_rows, n_lanes):
+@pytest.mark.parametrize("columns", [[0, 4, 5], [0, 1, 3, 4, 5, 8], list(range(9))])
+def test_products_with_a_table_equal_torchs(n_rows, n_lanes, columns):
     torch.manual_seed(0)
     table = torch.randn(n_rows, 9)
-    design = TableDesign(table.numpy(), np.ones(n_rows, dtype=bool))
-    columns = torch.tensor([0, 4, 5])
-    weights = torch.randn(3, n_lanes)
+    design = TableDesign(table.numpy(), np.ones(n_rows, dtype=bool)).among(torch.tensor(columns))
+    weights = torch.randn(len(columns), n_lanes)
     by_row = torch.randn(n_rows, n_lanes)
-    np.testing.assert_allclose(design.times(weights, columns), table[:, columns] @ weights, atol=1e-5)
-    np.testing.assert_allclose(design.transposed_times(by_row, columns), table[:, columns].T @ by_row, atol=1e-4)
+    np.testing.assert_allclose(design.times(weights), table[:, columns] @ weights, atol=1e-5)
+    np.testing.assert_allclose(design.transposed_times(by_row), table[:, columns].T @ by_row, atol=1e-4)
 
 
 @pytest.mark.parametrize("n_lanes", [1, 7, 16, 35])
 def test_products_with_many_lanes_equal_the_dense_ones(n_lanes):
     torch.manual_seed(0)
-    stored = torch.randn(150, 40) * (torch.rand(150, 40) < 0.2)
+    stored = torch.randn(600, 40) * (torch.rand(600, 40) < torch.linspace(0, 1, 40)[torch.randperm(40)])
     offset = torch.randn(40)
+    factors, loadings = torch.randn(600, 2), torch.randn(2, 40)
+    lacking, spans = (torch.rand(600, 1) < 0.3).float(), (torch.rand(1, 40) < 0.5).float()
     features = torch.arange(1, 40, 3)
     tiles = SparseTiles.from_csr(stored.to_sparse_csr(), offset=offset)
-    dense = (stored + offset)[:, features]
+    tiles = replace(tiles, gaps=(lacking, spans), low_rank=(factors, loadings))._of_features(features)
+    dense = (stored + offset * (1 - lacking @ spans) + factors @ loadings)[:, features]
     weights = torch.randn(len(features), n_lanes)
-    by_cell = torch.randn(150, n_lanes)
+    by_cell = torch.randn(600, n_lanes)
 
     def check():
-        assert_close(_ops.times(tiles, weights, features), dense @ weights, atol=1e-4, rtol=1e-4)
-        assert_close(_ops.transposed_times(tiles, by_cell, features), dense.T @ by_cell, atol=1e-4, rtol=1e-4)
+        assert_close(_ops.times(tiles, weights), dense @ weights, atol=1e-4, rtol=1e-4)
+        assert_close(_ops.transposed_times(tiles, by_cell), dense.T @ by_cell, atol=1e-4, rtol=1e-4)
 
     check()
     with plain_torch():
@@ -189,3 +194,13 @@ def test_sparse_and_dense_values_give_the_same():
     dense = adata.copy()
     dense.X = sparse.csr_array(adata.X).toarray()
     np.testing.assert_allclose(fit(dense).predict(), fit(adata).predict(), atol=1e-5)
+
+
+@pytest.mark.parametrize("budget", [0, 2**30])
+def test_copying_the_selected_columns_changes_no_prediction(budget, monkeypatch):
+    adata = simulated("donor")
+    options = {"n_top_features": 60, "batch_size": 100, "max_epochs": 1}
+    monkeypatch.setattr(_candidates, "storage_budget", lambda _: budget)
+    copied = train(adata, **options).predict()
+    monkeypatch.setattr(_design.Design, "among", lambda design, columns: _design._SomeColumns(design, columns))
+    np.testing.assert_allclose(copied, train(adata, **options).predict(), atol=1e-4)

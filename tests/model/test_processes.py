@@ -17,11 +17,11 @@ import json, os, sys
 import numpy as np
 import scbinn as sb
 from helpers import prepare, tissue, train, weights
-from scbinn._batching import _loader, _spill
+from scbinn._batching import _loader, _rows, _spill
 
 if __name__ == "__main__":
     if os.environ["PASSES_DESCRIPTORS"] == "True":
-        _loader.MIN_BUDGET_BYTES, _loader.available_bytes = 0, lambda: 0
+        _loader.storage_budget = _rows.working_budget = lambda _: 0
     else:
         _spill.reduction = None  # Windows has no DupFd.
     adata = prepare(tissue())

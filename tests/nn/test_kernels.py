@@ -165,3 +165,15 @@ def test_compiled_code_is_cached_and_works_without_a_cache(tmp_path, writable):
     env = os.environ | {"NUMBA_CACHE_DIR": str(folder), "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     runs = [subprocess.check_output([sys.executable, "-c", code], env=env, text=True) for _ in range(1 + writable)]
     np.testing.assert_array_equal(runs[-1].split(), ["2.0", str(int(writable))])
+
+
+def test_each_tile_has_every_feature_once_and_its_shortest_runs_first():
+    torch.manual_seed(0)
+    x = torch.randn(600, 30) * (torch.rand(600, 30) < torch.linspace(0, 1, 30)[torch.randperm(30)])
+    tiles = SparseTiles.from_csr(x.to_sparse_csr())
+    lengths = tiles.starts.diff().view(3, 30)
+    assert (lengths.diff() >= 0).all()
+    for rows, features, own in zip(x.split(256), tiles.features.view(3, 30), lengths, strict=True):
+        assert sorted(features.tolist()) == list(range(30))
+        assert own.equal(rows[:, features].count_nonzero(dim=0))
+    assert tiles.by_cell.to_dense().equal(x)

@@ -95,9 +95,9 @@ def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample(
     step = mdata.obsp["knn_connectivities"].toarray() + np.eye(160)
     for n_hops in [0, 2]:
         expected = np.linalg.matrix_power(step / 4, n_hops)[some_cells] @ np.nan_to_num(z)
-        design, columns = Cells(n_hops).transform(inputs, some_cells), torch.arange(len(names))
-        np.testing.assert_allclose(design.times(torch.eye(len(names)), columns), expected, atol=1e-5)
-        np.testing.assert_allclose(design.transposed_times(torch.eye(10), columns), expected.T, atol=1e-5)
+        design = Cells(n_hops).transform(inputs, some_cells)
+        np.testing.assert_allclose(design.times(torch.eye(len(names))), expected, atol=1e-5)
+        np.testing.assert_allclose(design.transposed_times(torch.eye(10)), expected.T, atol=1e-5)
     members = np.random.default_rng(0).random((3, len(names))) < 0.3
     net = pd.DataFrame(np.argwhere(members).astype(str), columns=["source", "target"])
     by_decoupler, _ = dc.mt.ulm(pd.DataFrame(np.nan_to_num(z)).rename(index=str, columns=str), net, tmin=1)

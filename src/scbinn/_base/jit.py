@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _OPTIONS["no_cfunc_wrapper"] = True  # It takes time to compile, and no kernel is called from C.
 _MIN_POOLED = 2**17
+_CACHE_LINE = 64  # Across two, a load or a store takes twice as long.
 _idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
 _max_idle_bytes: ContextVar[float] = ContextVar("max_idle_bytes", default=2**29)
 
@@ -46,7 +47,8 @@ def empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
     try:
         memory = _idle[capacity].pop()
     except IndexError:
-        memory = np.empty(capacity, dtype=np.uint8)
+        memory = np.empty(capacity + _CACHE_LINE, dtype=np.uint8)
+        memory = memory[-memory.ctypes.data % _CACHE_LINE :][:capacity]
     # Through a memoryview, so that views of the array keep the array alive, and not only its memory.
     array = np.frombuffer(memory.data, dtype=dtype, count=size)
     finalizer = weakref.finalize(array, _give_back, memory)

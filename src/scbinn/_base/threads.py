@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -12,6 +12,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 import numba
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -58,6 +59,11 @@ def run(function: Callable, n_items: int, work: int, *arguments: object) -> list
         return [first, *(other.result() for other in others)]
     finally:
         wait(others)
+
+
+def total(shares: Sequence[np.ndarray]) -> np.ndarray:
+    """Add up what the calls of `run` returned."""
+    return sum(shares[1:], shares[0])
 
 
 def in_threads(

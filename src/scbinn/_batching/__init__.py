@@ -1,11 +1,11 @@
 """Cutting a dataset into batches with halos, loading them, and the memory that they take."""
 
 from ._coverage import Coverage, Scope
-from ._loader import MIN_BUDGET_BYTES, Batch, Batches, BranchBatch, LoadedData
-from ._memory import MemoryEstimate, available_bytes, too_large
+from ._loader import Batch, Batches, BranchBatch, LoadedData
+from ._memory import MIN_BUDGET_BYTES, MemoryEstimate, available_bytes, storage_budget, too_large
 from ._partition import partition_graph
-from ._planning import BatchPlan, plan_batches, plan_minibatches
-from ._rows import sparse_tensor
+from ._planning import BatchPlan, Subgraph, plan_batches, plan_minibatches
+from ._rows import load_tiles, sparse_tensor
 from ._spill import ScratchFile, SpillStore
 
 __all__ = [
@@ -20,10 +20,13 @@ __all__ = [
     "Scope",
     "ScratchFile",
     "SpillStore",
+    "Subgraph",
     "available_bytes",
+    "load_tiles",
     "partition_graph",
     "plan_batches",
     "plan_minibatches",
     "sparse_tensor",
+    "storage_budget",
     "too_large",
 ]

@@ -11,18 +11,14 @@ import torch
 from torch import Tensor
 
 from scbinn._base.jit import reusing_buffers
-from scbinn._base.threads import in_threads
 from scbinn._dataset import Dataset, LowRank, ZScores
 from scbinn.nn import CellGraph, SparseTiles
 
 from ._coverage import Coverage
-from ._memory import BYTES_PER_VALUE, available_bytes
+from ._memory import storage_budget
 from ._planning import BatchPlan, Edges, Subgraph
-from ._rows import Rows, SortedRows, tiles_of
+from ._rows import load_tiles
 from ._spill import SpillStore
-
-MIN_BUDGET_BYTES = 2**27
-_MAX_WORKING_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -93,28 +89,10 @@ class Batches:
     @reusing_buffers()
     def load(cls, zscores: ZScores, plans: list[BatchPlan]) -> Self:
         """Read and standardise the planned cells. Values that came from disk go back to disk, past a small budget."""
-        budget: float = MIN_BUDGET_BYTES
-        if all(matrix.in_memory for matrix in zscores.matrices.values()):
-            budget = max(budget, available_bytes() / 4)
         subgraphs = list(dict.fromkeys(subgraph for plan in plans for subgraph in plan.subgraphs.values()))
-        working_bytes = min(budget, _MAX_WORKING_BYTES)
-        n_values = sum(matrix.n_stored for matrix in zscores.matrices.values())
-        largest_share = max((len(subgraph.cells) for subgraph in subgraphs), default=0) / zscores.n_cells
-        n_at_once = int(working_bytes // (1 + BYTES_PER_VALUE * n_values * largest_share))
-        sorting_store = SpillStore(working_bytes)
-        # A large batch takes less memory if it is standardised a chunk at a time.
-        modalities = [
-            Rows(zscores, modality)
-            if matrix.has_random_access and n_at_once
-            else SortedRows(zscores, modality, subgraphs, sorting_store)
-            for modality, matrix in zscores.matrices.items()
-        ]
-
-        store = SpillStore(budget)
-        tickets = {}
-        all_tiles = in_threads(partial(tiles_of, modalities), subgraphs, n_at_once)
-        for subgraph, tiles in zip(subgraphs, all_tiles, strict=True):
-            tickets[subgraph] = store.put([tiles.starts.numpy(), tiles.cells.numpy(), tiles.values.numpy()])
+        store = SpillStore(storage_budget(zscores))
+        all_tiles = load_tiles(zscores, subgraphs)
+        tickets = {subgraph: store.put(tiles._runs) for subgraph, tiles in zip(subgraphs, all_tiles, strict=True)}
 
         has_gaps = ~zscores.measured.all(axis=0)
         offset = torch.from_numpy(zscores.offset)
@@ -149,9 +127,10 @@ class Batches:
         """Iterate over one branch's cells."""
         return (self._fetch(plan.subgraphs[name]) for plan in self.plans if name in plan.subgraphs)
 
-    def readers_of(self, name: str) -> Iterator[Callable[[], Sequence[Tensor]]]:
-        """Yield, beside `of_branch`, functions that fetch only its tiles' `starts`, `cells` and `values` again."""
-        return (partial(self._tiles, plan.subgraphs[name]) for plan in self.plans if name in plan.subgraphs)
+    def readers_of(self, name: str) -> Iterator[Callable[[], Sequence[np.ndarray]]]:
+        """Yield, beside `of_branch`, functions that fetch only its tiles' runs again."""
+        subgraphs = (plan.subgraphs[name] for plan in self.plans if name in plan.subgraphs)
+        return (partial(self.store.get, self.tickets[subgraph]) for subgraph in subgraphs)
 
     def pick(self, indices: Iterable[int]) -> Self:
         """Take some of the batches."""
@@ -161,18 +140,15 @@ class Batches:
         """Take the first few batches."""
         return replace(self, plans=self.plans[:n_most])
 
-    def _tiles(self, subgraph: Subgraph) -> list[Tensor]:
-        return list(map(torch.from_numpy, self.store.get(self.tickets[subgraph])))
-
     def _fetch(self, subgraph: Subgraph) -> BranchBatch:
-        starts, tile_cells, values = self._tiles(subgraph)
         cells = torch.from_numpy(subgraph.cells)
         gaps = (self.lacking[cells].float(), self.spans) if len(self.spans) else None
         low_rank = None
         if len(self.low_rank.loadings):
             factors = self.low_rank.factors[subgraph.cells].toarray()
             low_rank = torch.from_numpy(factors), torch.from_numpy(self.low_rank.loadings)
-        x = SparseTiles(starts, tile_cells, values, self.offset, (len(cells), len(self.offset)), gaps, low_rank)
+        stored = SparseTiles._of_runs(self.store.get(self.tickets[subgraph]), self.offset, len(cells))
+        x = replace(stored, gaps=gaps, low_rank=low_rank)
         slots = None if subgraph.slots is None else torch.from_numpy(subgraph.slots)
         types = None if self.cell_types is None else torch.from_numpy(self.cell_types[subgraph.cells])
         graph = subgraph.graph.prepared() if isinstance(subgraph.graph, Edges) else subgraph.graph

@@ -10,10 +10,14 @@ from typing import NoReturn, Self
 
 import psutil
 
+from scbinn._dataset import ZScores
+
 from ._coverage import Coverage
 
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
-BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
+_BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
+MIN_BUDGET_BYTES = 2**27
+_MAX_WORKING_BYTES = 2**29
 _BATCH_BYTES = 2**29
 _MIN_BATCH = 2**10
 _MAX_BATCH = 2**15
@@ -37,7 +41,7 @@ class MemoryEstimate:
         n_read = coverage.is_read.sum()
         mean_units = sum(scope.cells.sum() / n_read * n_units[name] for name, scope in coverage.scopes.items())
         mean_values = coverage.dataset.n_stored / coverage.dataset.n_cells
-        return cls(int(4 * _ACTIVATION_COPIES * copies * mean_units), BYTES_PER_VALUE * mean_values, n_hops)
+        return cls(int(4 * _ACTIVATION_COPIES * copies * mean_units), _BYTES_PER_VALUE * mean_values, n_hops)
 
     def for_products(self) -> Self:
         """Prefer batches whose buffers are soon used again, for work in which their size changes no result."""
@@ -61,6 +65,23 @@ class MemoryEstimate:
                 remedy += " A batch holds whole samples, so fewer cells a sample would help too."
         n_bytes = n_rows * (self.activations + self.inputs)
         raise too_large(f"A batch of {n_rows:,} cells, halo included,", n_bytes, remedy, self.device_bytes)
+
+
+def storage_budget(zscores: ZScores) -> float:
+    """Return how many bytes of loaded values may stay in memory. Of those that came from disk, few do."""
+    if all(matrix.in_memory for matrix in zscores.matrices.values()):
+        return max(MIN_BUDGET_BYTES, available_bytes() / 4)
+    return MIN_BUDGET_BYTES
+
+
+def working_budget(zscores: ZScores) -> float:
+    """Return how many bytes the loading itself may take."""
+    return min(storage_budget(zscores), _MAX_WORKING_BYTES)
+
+
+def loading_bytes(zscores: ZScores, n_cells: int) -> float:
+    """Estimate what it takes to load so many cells at once."""
+    return _BYTES_PER_VALUE * zscores.n_stored * n_cells / zscores.n_cells
 
 
 def too_large(what: str, n_bytes: float, remedy: str, device_bytes: float = math.inf) -> MemoryError:

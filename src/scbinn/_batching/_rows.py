@@ -1,6 +1,7 @@
 """Getting each subgraph's standardised values, in one pass over a file however its rows are scattered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,12 +11,30 @@ from scipy import sparse
 from torch import Tensor
 
 from scbinn._base.jit import empty
+from scbinn._base.threads import in_threads
 from scbinn._dataset import ZScores, take_rows
 from scbinn.nn import SparseTiles
 from scbinn.nn._pattern import csr_tensor
 
+from ._memory import loading_bytes, working_budget
 from ._planning import Subgraph
 from ._spill import SpillStore
+
+
+def load_tiles(zscores: ZScores, subgraphs: list[Subgraph]) -> Iterator[SparseTiles]:
+    """Yield each subgraph's stored values. Several are in the making at a time, if they are small enough."""
+    budget = working_budget(zscores)
+    n_largest = max((len(subgraph.cells) for subgraph in subgraphs), default=0)
+    n_at_once = int(budget // (1 + loading_bytes(zscores, n_largest)))
+    sorting_store = SpillStore(budget)
+    # A large subgraph takes less memory if it is standardised a chunk at a time.
+    modalities = [
+        Rows(zscores, modality)
+        if matrix.has_random_access and n_at_once
+        else SortedRows(zscores, modality, subgraphs, sorting_store)
+        for modality, matrix in zscores.matrices.items()
+    ]
+    return in_threads(partial(_tiles_of, modalities), subgraphs, n_at_once)
 
 
 class Rows:
@@ -62,21 +81,23 @@ class SortedRows(Rows):
         is_planned = np.zeros(zscores.n_cells, dtype=bool)
         for subgraph in subgraphs:
             is_planned[subgraph.cells] = True
-        self._ascending_rows = {subgraph: np.sort(self._row_of[subgraph.cells]) for subgraph in subgraphs}
-        for parts in zscores.map_chunks(self._share_out, modality, is_planned):
+        ascending_rows = {subgraph: np.sort(self._row_of[subgraph.cells]) for subgraph in subgraphs}
+        for parts in zscores.map_chunks(partial(self._share_out, ascending_rows), modality, is_planned):
             for subgraph, (sizes, columns, values) in parts.items():
                 self._pieces[subgraph].append(_Piece(store.put([sizes, columns, values]), len(values)))
 
-    def _share_out(self, cells: np.ndarray, chunk: sparse.csr_array) -> dict[Subgraph, tuple[np.ndarray, ...]]:
+    def _share_out(
+        self, ascending_rows: dict[Subgraph, np.ndarray], cells: np.ndarray, chunk: sparse.csr_array
+    ) -> dict[Subgraph, tuple[np.ndarray, ...]]:
         """Cut out each subgraph's part of some cells' chunk, as row sizes, columns and values."""
         if not len(cells):
             return {}
         rows = self._row_of[cells]
-        wanted = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in self._ascending_rows.values()]
+        wanted = [own[slice(*own.searchsorted([rows[0], rows[-1] + 1]))] for own in ascending_rows.values()]
         by_subgraph = take_rows(chunk, rows.searchsorted(np.concatenate(wanted)))
         bounds = np.cumsum([0, *map(len, wanted)])
         parts: dict[Subgraph, tuple[np.ndarray, ...]] = {}
-        for subgraph, (first, end) in zip(self._ascending_rows, pairwise(bounds), strict=True):
+        for subgraph, (first, end) in zip(ascending_rows, pairwise(bounds), strict=True):
             if first < end:
                 starts = by_subgraph.indptr[first : end + 1]
                 entries = slice(starts[0], starts[-1])
@@ -99,7 +120,7 @@ class SortedRows(Rows):
         return np.concatenate(row_sizes), columns, values
 
 
-def tiles_of(modalities: Sequence[Rows], subgraph: Subgraph) -> SparseTiles:
+def _tiles_of(modalities: Sequence[Rows], subgraph: Subgraph) -> SparseTiles:
     """Put a subgraph's modalities side by side."""
     if len(modalities) == 1:
         x, order = modalities[0].pop(subgraph)

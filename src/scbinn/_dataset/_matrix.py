@@ -151,6 +151,13 @@ class ChunkedMatrix:
         return np.flatnonzero(self._kept_rows)
 
     @cached_property
+    def _destinations(self) -> np.ndarray:
+        """Where each of the data's columns goes, or -1."""
+        destinations = np.full(self._matrix.shape[1], -1, dtype=np.int32)
+        destinations[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
+        return destinations
+
+    @cached_property
     def _row_figures(self) -> np.ndarray:
         """The depths and the signatures, from one pass."""
         weights = np.random.default_rng(0).integers(2**62, size=self.n_features)
@@ -167,7 +174,7 @@ class ChunkedMatrix:
 
     def _with_rows(self, kept: np.ndarray) -> Self:
         matrix = copy(self)
-        for cached in ["fingerprint", "_row_figures", "_rows"]:
+        for cached in ["fingerprint", "_row_figures", "_rows", "_destinations"]:
             vars(matrix).pop(cached, None)
         matrix._kept_rows = kept
         matrix.cells = self._cell_of_row[kept]
@@ -199,9 +206,7 @@ class ChunkedMatrix:
     def _pick(self, csr: Csr, rows: slice, wanted: np.ndarray) -> sparse.csr_array:
         """Copy the `wanted` places among some `rows`, which `csr` holds."""
         row_starts, columns, _ = csr
-        destinations = np.full(self._matrix.shape[1], -1, dtype=np.int32)
-        destinations[self._positions[~self.absent]] = np.flatnonzero(~self.absent)
-        picked, infinite_entry = _picked(csr, wanted, destinations)
+        picked, infinite_entry = _picked(csr, wanted, self._destinations)
         if infinite_entry >= 0:
             cell = self._obs_names[rows][(row_starts <= infinite_entry).sum() - 1]
             feature = self._var_names[columns[infinite_entry]]

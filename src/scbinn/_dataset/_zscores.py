@@ -85,6 +85,11 @@ class ZScores:
         """The numbers of cells and of features."""
         return self.n_cells, len(self.offset)
 
+    @property
+    def n_stored(self) -> int:
+        """The number of values that the matrices store."""
+        return sum(matrix.n_stored for matrix in self.matrices.values())
+
     @cached_property
     def offset(self) -> np.ndarray:
         """What a zero count becomes, by feature."""

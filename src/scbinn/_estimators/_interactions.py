@@ -38,11 +38,11 @@ def pathway_activities(loaded: LoadedData, architecture: Architecture, folds: In
     all_places = np.concatenate(places)
     kept = all_places.argsort()[:: -(-len(all_places) // _MAX_CASES)].copy()
     activities = torch.cat(blocks)[kept]
-    sd = activities.std(dim=0, correction=0)
+    activities -= activities.mean(dim=0)
+    sd = activities.square().mean(dim=0).sqrt()
     most_variable = sd.argsort(descending=True, stable=True)[:_MAX_ACTIVITIES]
-    centred = activities[:, most_variable] - activities.mean(dim=0)[most_variable]
     is_kept = np.isin(np.arange(len(folds.cases)), all_places[kept])
-    return is_kept, (centred / sd[most_variable].clamp(min=1e-12)).clamp(-_MAX_Z, _MAX_Z)
+    return is_kept, (activities[:, most_variable] / sd[most_variable].clamp(min=1e-12)).clamp(-_MAX_Z, _MAX_Z)
 
 
 def interaction_outputs(activities: Tensor, residuals: np.ndarray, fold_of: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ class LinearEstimator(SimpleEstimator):
 
     def _outputs(self, x: Any) -> np.ndarray:
         coefficients = torch.from_numpy(self.coefficients).float()
-        return _as_design(x).times(coefficients, torch.arange(len(coefficients))).numpy() + self.intercepts
+        return _as_design(x).times(coefficients).numpy() + self.intercepts
 
     def _objective(self, dataset: Dataset, rows: np.ndarray, training: np.ndarray) -> Objective:
         return self.task.objective(dataset.targets, rows, training, self.class_weight)
@@ -98,7 +98,7 @@ class LinearEstimator(SimpleEstimator):
                 is_judged = rows & ~rest
                 if self.task.classes:
                     # The loss on a class that a fit never saw grows without end, whatever the penalty.
-                    is_judged &= np.isin(targets.values, targets.values[rest])
+                    is_judged &= np.isin(targets.values, np.unique(targets.values[rest]))
                 held_out = with_offsets(self._objective(dataset, is_judged, rest), known)
                 if held_out.weights.any():
                     folds.append(_InnerFold(self._objective(dataset, rest, rest), held_out, rows & ~rest))
@@ -113,6 +113,6 @@ def _held_out_loss(folds: list[_InnerFold], rows: np.ndarray, outputs: np.ndarra
     """Sum over the folds, given (marked cases x fits x outputs)."""
     total = 0.0
     for fit, fold in enumerate(folds):
-        own = torch.from_numpy(outputs[:, fit].compress(fold.rows[rows], axis=0)).double()
+        own = torch.from_numpy(outputs.compress(fold.rows[rows], axis=0)[:, fit]).double()
         total += fold.held_out.loss(own, torch.from_numpy(np.flatnonzero(fold.rows))).item()
     return total

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn._base.arguments import check_count
+from scbinn._base.blas import one_blas_thread
 from scbinn._base.hashing import fingerprint
 from scbinn._base.hazards import BaselineHazard
 from scbinn._base.messages import logger
@@ -146,7 +147,7 @@ class NetworkEstimator(Estimator):
         self.preprocessor = self._fit_preprocessor(coverage, training)
         self.cell_types = self._find_cell_types(coverage, training, rng)
 
-        with kernel_threads(self.options.n_devices):
+        with kernel_threads(self.options.n_devices), one_blas_thread():
             all_batches = self._load(coverage, plans + validation_plans)
             loaded = LoadedData(coverage, all_batches.pick(range(len(plans))))
             trainer = Trainer(

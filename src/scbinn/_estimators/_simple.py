@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from scbinn._base.blas import one_blas_thread
 from scbinn._base.hashing import fingerprint
 from scbinn._dataset import Dataset
 from scbinn._tasks import task_of
@@ -44,7 +45,8 @@ class SimpleEstimator(Estimator):
         x = self.representation.fit_transform(self._inputs(dataset), rows)
         regression = ConfounderRegression.of(dataset, self.preprocessor, rows, self.class_weight)
         known = None if regression is None else regression.fit().offsets
-        held_out = self._fit(x, dataset, rows, known, start, np.random.default_rng(rng))
+        with one_blas_thread():
+            held_out = self._fit(x, dataset, rows, known, start, np.random.default_rng(rng))
         self.offsets = None
         if regression is not None:
             genes = self._gene_outputs(x, dataset, rows, unaligned=held_out is not None)

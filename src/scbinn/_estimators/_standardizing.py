@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from scbinn._base.jit import empty, kernel
+from scbinn._base.jit import kernel
 from scbinn._base.threads import run
 
 _MAX_Z = 10.0
@@ -32,10 +32,10 @@ class Standardizer:
         return cls(mean, np.divide(1, sd, out=(n > 0).astype(float), where=varies))
 
     def transform(self, table: np.ndarray) -> np.ndarray:
-        """Return z-scores clipped at ±10."""
-        zscores = empty(*table.shape)
-        run(_standardize, len(table), table.size, _as_floats(table), self.mean, self.scale, zscores)
-        return zscores
+        """Return z-scores clipped at ±10. The table may be overwritten."""
+        table = _as_floats(table)
+        run(_standardize, len(table), table.size, table, self.mean, self.scale)
+        return table.astype(np.float32, copy=False)
 
 
 def _as_floats(table: np.ndarray) -> np.ndarray:
@@ -56,12 +56,9 @@ def _sums(start: int, stop: int, table: np.ndarray, origin: np.ndarray) -> np.nd
 
 
 @kernel
-def _standardize(
-    start: int, stop: int, table: np.ndarray, mean: np.ndarray, scale: np.ndarray, out: np.ndarray
-) -> None:
+def _standardize(start: int, stop: int, table: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> None:
     for row in range(start, stop):
         values = table[row]
-        zscores = out[row]
         for column in range(len(mean)):
             z = (values[column] - mean[column]) * scale[column]
-            zscores[column] = min(max(z, -_MAX_Z), _MAX_Z) if np.isfinite(z) else 0.0
+            values[column] = min(max(z, -_MAX_Z), _MAX_Z) if np.isfinite(z) else 0.0

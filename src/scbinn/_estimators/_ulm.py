@@ -3,15 +3,16 @@
 A score is the t of regressing a row's values on the membership of one of (pathways x features).
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
+from numba import uintp
 from scipy import sparse
 
 from scbinn._base.jit import kernel
 from scbinn._base.threads import run
 from scbinn.nn import SparseTiles, _ops
+from scbinn.nn._kernels._intrinsics import SPARSE_TILE
+from scbinn.nn._kernels._runs import Runs
 from scbinn.nn._pattern import Pattern
 
 
@@ -28,12 +29,12 @@ def ulm_of_tiles(x: SparseTiles, members: sparse.csr_array) -> np.ndarray:
     pathways, features = members.nonzero()
     pattern = Pattern(torch.from_numpy(pathways), torch.from_numpy(features), members.shape)
     sums = _ops.linear(x, pattern, torch.ones(len(pattern)))
-    ones = torch.ones(x.shape[1], 1)
-    products = _ops.times(x, torch.cat([ones, loadings.T], dim=1))
+    products = _ops.times(x, torch.cat([torch.ones(x.shape[1], 1), loadings.T], dim=1))
     # For x = stored + rest, x² = stored² + (2 * x - rest) * rest.
-    of_stored = _ops.times(replace(x, values=x.values.square(), low_rank=None), ones)[:, 0]
+    of_stored = np.zeros(x.shape[0])
+    run(_add_squares, x.n_tiles, len(x.values), x._runs, x.shape[1], of_stored)
     of_rest = ((2 * products[:, 1:] - factors @ (loadings @ loadings.T)) * factors).sum(dim=1)
-    return _scores(sums.numpy(), products[:, 0].double().numpy(), (of_stored + of_rest).double().numpy(), members)
+    return _scores(sums.numpy(), products[:, 0].double().numpy(), of_stored + of_rest.numpy(), members)
 
 
 def _scores(sums: np.ndarray, totals: np.ndarray, squares: np.ndarray, members: sparse.csr_array) -> np.ndarray:
@@ -45,6 +46,14 @@ def _scores(sums: np.ndarray, totals: np.ndarray, squares: np.ndarray, members: 
         of_pathways = sizes.astype(float), 1 / np.sqrt(sizes - sizes**2 / n_features)
     run(_t_values, len(sums), sums.size, sums, of_rows, of_pathways, n_features)
     return sums
+
+
+@kernel
+def _add_squares(first_tile: int, end_tile: int, x: Runs, n_features: int, by_cell: np.ndarray) -> None:
+    for tile in range(first_tile, end_tile):
+        sums = by_cell[tile * SPARSE_TILE :]
+        for entry in range(uintp(x.starts[tile * n_features]), uintp(x.starts[(tile + 1) * n_features])):
+            sums[x.cells[entry]] += x.values[entry] ** 2
 
 
 @kernel

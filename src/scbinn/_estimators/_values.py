@@ -1,6 +1,5 @@
 """The z-scores that simple models read. Those of one fold share what any of them has loaded."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,8 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scbinn._base.threads import in_threads
-from scbinn._batching import sparse_tensor
+from scbinn._batching import Subgraph, load_tiles
 from scbinn._dataset import Dataset, LowRank, Preprocessor, ZScores
 from scbinn.nn import SparseTiles
 from scbinn.nn._kernels._intrinsics import SPARSE_TILE
@@ -42,10 +40,12 @@ class SelectedValues:
         """Return those of the marked cells. All that is not stored is in their `low_rank` term."""
         key = cells.tobytes()
         if key not in self._tiles:
-            self._tiles[key] = SparseTiles._stacked(list(in_threads(self._stored_tiles, _blocks(cells))))
-        rest = LowRank.sum([self.zscores.rest, *self.added], self.zscores.shape)
-        low_rank = torch.from_numpy(rest.factors[cells].toarray()), torch.from_numpy(rest.loadings[:, self.selected])
-        return replace(self._tiles[key], low_rank=low_rank)
+            self._tiles[key] = self._with_term(self._stored_tiles(cells), cells, self.zscores.rest)
+        if not self.added:
+            return self._tiles[key]
+        return self._with_term(
+            self._tiles[key], cells, LowRank.sum([self.zscores.rest, *self.added], self.zscores.shape)
+        )
 
     def means(self, group_of: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Average the marked cells by group. A feature that none of a group's cells has is NaN."""
@@ -59,14 +59,18 @@ class SelectedValues:
             return (sums / n_measured)[:, self.selected]
 
     def _stored_tiles(self, cells: np.ndarray) -> SparseTiles:
-        return SparseTiles.from_csr(sparse_tensor(self.zscores.load(cells).select(self.selected).stored))
+        blocks = load_tiles(self.zscores, _blocks(np.flatnonzero(cells)))
+        if not self.selected.all():
+            features = torch.from_numpy(np.flatnonzero(self.selected))
+            blocks = (block._of_features(features) for block in blocks)
+        return SparseTiles._stacked(blocks, self.zscores.n_stored)
+
+    def _with_term(self, stored: SparseTiles, cells: np.ndarray, term: LowRank) -> SparseTiles:
+        factors = torch.from_numpy(term.factors[cells].toarray())
+        return replace(stored, low_rank=(factors, torch.from_numpy(term.loadings[:, self.selected])))
 
 
-def _blocks(cells: np.ndarray) -> Iterator[np.ndarray]:
-    """Split a mask into runs of whole tiles, each of which is loaded while it stays in the cache."""
-    ranks = cells.cumsum() - 1
-    n_cells = int(cells.sum())
-    size = SPARSE_TILE * max(_MIN_BLOCK_TILES, -(-n_cells // (SPARSE_TILE * _MAX_BLOCKS)))
-    block_of = np.where(cells, ranks // size, -1)
-    for block in range(max(1, -(-n_cells // size))):
-        yield block_of == block
+def _blocks(cells: np.ndarray) -> list[Subgraph]:
+    """Split a list of cells into runs of whole tiles, each of which is loaded while it stays in the cache."""
+    size = SPARSE_TILE * max(_MIN_BLOCK_TILES, -(-len(cells) // (SPARSE_TILE * _MAX_BLOCKS)))
+    return [Subgraph(block, None, None) for block in np.split(cells, range(size, len(cells), size))]

@@ -115,7 +115,8 @@ class Classification(Task):
         return self.classes
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
-        return softmax(outputs, axis=1)
+        # NumPy is slow along a short last axis.
+        return np.ascontiguousarray(softmax(np.asfortranarray(outputs), axis=1))
 
     def doubt(self, targets: Targets, training: np.ndarray, class_weight: ClassWeight, mean: np.ndarray) -> np.ndarray:
         weights = self._class_sizes(targets, training) * self._class_weights(targets, training, class_weight)

@@ -32,11 +32,11 @@ class Backend(Protocol):
     def dense_edge_sums(self, x: Tensor, pattern: Pattern, y: Tensor) -> Tensor:
         """Compute `y.T @ x` at `pattern`, without a gradient."""
 
-    def stored_times(self, x: SparseTiles, features: Tensor, weights: Tensor) -> Tensor:
-        """Compute `S[:, features] @ weights` for the stored values `S`, without offsets and without a gradient."""
+    def stored_times(self, x: SparseTiles, weights: Tensor) -> Tensor:
+        """Compute `S @ weights` for the stored values `S`, without offsets and without a gradient."""
 
-    def stored_transposed_times(self, x: SparseTiles, features: Tensor, by_cell: Tensor) -> Tensor:
-        """Compute `S[:, features].T @ by_cell` in the same way."""
+    def stored_transposed_times(self, x: SparseTiles, by_cell: Tensor) -> Tensor:
+        """Compute `S.T @ by_cell` in the same way."""
 
     def gated_messages(self, layer: "MessagePropagation", h: Tensor, graph: CellGraph) -> Tensor:
         """Apply a `MessagePropagation` layer."""

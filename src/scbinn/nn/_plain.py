@@ -60,15 +60,15 @@ def tiled_linear(x: "SparseTiles", pattern: Pattern, weight: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def stored_times(x: "SparseTiles", features: Tensor, weights: Tensor) -> Tensor:
-    """Compute `S[:, features] @ weights`."""
-    return x.by_cell @ weights.new_zeros(x.shape[1], weights.shape[1]).index_copy(0, features, weights)
+def stored_times(x: "SparseTiles", weights: Tensor) -> Tensor:
+    """Compute `S @ weights`."""
+    return x.by_cell @ weights.contiguous()
 
 
 @torch.no_grad()
-def stored_transposed_times(x: "SparseTiles", features: Tensor, by_cell: Tensor) -> Tensor:
-    """Compute `S[:, features].T @ by_cell`."""
-    return (x.by_feature @ by_cell.contiguous())[features]
+def stored_transposed_times(x: "SparseTiles", by_cell: Tensor) -> Tensor:
+    """Compute `S.T @ by_cell`."""
+    return x.by_feature @ by_cell.contiguous()
 
 
 @torch.no_grad()

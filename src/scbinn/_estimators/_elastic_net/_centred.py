@@ -19,6 +19,8 @@ class CentredDesign:
 
     Attributes
     ----------
+    design
+        Of those columns alone.
     means
         (all columns x fits).
     axes, variances
@@ -35,8 +37,12 @@ class CentredDesign:
     def of(cls, design: Design, shares: Tensor) -> Self:
         """Centre all columns, given (cases x fits) of shares."""
         columns = torch.arange(design.n_columns)
-        means = design.transposed_times(shares, columns)
+        means = design.transposed_times(shares)
         return cls(design, columns, means, torch.zeros(len(columns), 0), torch.zeros(0))
+
+    def among(self, columns: Tensor) -> Self:
+        """Go from all columns to some."""
+        return replace(self, design=self.design.among(columns), columns=columns)
 
     def with_axes(self, shares: Tensor) -> Self:
         """Find the last fit's first principal axes, roughly, by subspace iteration."""
@@ -44,8 +50,8 @@ class CentredDesign:
         product = torch.randn(len(self.columns), n_axes, generator=torch.Generator().manual_seed(0))
         for _ in range(_N_POWERS):
             basis = torch.linalg.qr(product).Q
-            scores = self.design.times(basis, self.columns) - self.means[:, -1] @ basis
-            product = self.design.transposed_times(shares[:, -1:] * scores, self.columns)
+            scores = self.design.times(basis) - self.means[:, -1] @ basis
+            product = self.design.transposed_times(shares[:, -1:] * scores)
         # Nyström's approximation of the covariance is `root @ root.T`.
         values, vectors = torch.linalg.eigh(basis.T @ product)
         root = product @ vectors * values.rsqrt().where(values > _MIN_VARIANCE, 0)
@@ -54,13 +60,13 @@ class CentredDesign:
 
     def times(self, parameters: Tensor) -> Tensor:
         """Return the scores."""
-        scores = self.design.times(parameters[1:].flatten(1), self.columns).unflatten(1, parameters.shape[1:])
-        return scores + self.intercepts(parameters)
+        scores = self.design.times(parameters[1:].flatten(1)).unflatten(1, parameters.shape[1:])
+        return scores.add_(self.intercepts(parameters))
 
     def transposed_times(self, by_case: Tensor) -> Tensor:
         """Return the gradient at the parameters, given that at the scores."""
         totals = by_case.sum(dim=0, keepdim=True)
-        products = self.design.transposed_times(by_case.flatten(1), self.columns).unflatten(1, by_case.shape[1:])
+        products = self.design.transposed_times(by_case.flatten(1)).unflatten(1, by_case.shape[1:])
         return torch.cat([totals, products - self._means * totals])
 
     def intercepts(self, parameters: Tensor) -> Tensor:

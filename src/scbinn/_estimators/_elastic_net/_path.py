@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -124,9 +123,10 @@ class ElasticNet:
         n_candidates = max(_MIN_CANDIDATES, int(is_kept.sum()))
         strongest = descent.pulls().masked_fill(is_kept, 0).topk(min(n_candidates, len(is_kept)))
         is_kept[strongest.indices[strongest.values > _MIN_PULL]] = True
-        return replace(self._design, columns=is_kept.nonzero()[:, 0])
+        return self._design.among(is_kept.nonzero()[:, 0])
 
     def _solution(self, descent: Descent, place: int) -> Solution:
         parameters = descent.parameters[:, place : place + 1]
+        basis = self._loss.basis.numpy()
         parts = parameters[1:, 0], self._design.intercepts(parameters)[0], descent.scores[:, place]
-        return Solution(*((part @ self._loss.basis).numpy() for part in parts))
+        return Solution(*(np.tensordot(part.numpy(), basis, axes=1) for part in parts))

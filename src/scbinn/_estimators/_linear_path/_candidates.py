@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from scbinn._batching import LoadedData
+from scbinn._batching import LoadedData, storage_budget
 from scbinn._dataset import ZScores
 
 from .._class_means import type_sums
@@ -77,9 +77,10 @@ class Search:
         """Try the damped prior with no, one and all hops, and the other priors with the best of those."""
         hops = sorted({0, min(1, self.n_variants - 1), self.n_variants - 1})
         own = zip(self.loaded.batches.of_branch(self.branch), self.loaded.batches.readers_of(self.branch), strict=True)
-        batches = [DesignBatch(batch, read_tiles, self.problem.folds) for batch, read_tiles in own]
+        batches = [DesignBatch(batch, read_runs, self.problem.folds) for batch, read_runs in own]
         covered = self.loaded.coverage.scopes[self.branch].cells
-        ridges = [Ridge(CellDesign(batches, covered, n_hops), self.problem) for n_hops in hops]
+        budget = storage_budget(self.zscores)
+        ridges = [Ridge(CellDesign(batches, covered, n_hops, budget), self.problem) for n_hops in hops]
         places = [partial(self._in_variant, n_hops) for n_hops in hops]
         if len(hops) == 1:
             return self._all_priors("0 hops", ridges[0], places[0], handicap=0), self._effects(ridges[0])

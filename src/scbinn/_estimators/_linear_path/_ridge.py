@@ -57,10 +57,9 @@ class Ridge:
         self.design = design
         self.problem = problem.among(design.covered)
         self._choose = problem.best
-        self._all_columns = torch.arange(design.n_columns)
         weights = self.problem.weights[:, :, None]
         weighted = torch.cat([weights, weights * self.problem.responses], dim=2)
-        moments = self._transposed_times(weighted, self._all_columns)
+        moments = _transposed_times(design, weighted)
         self.means = moments[:, -1, 0].double().numpy()
         self.covariances = moments[:, :, 1:]
 
@@ -73,10 +72,11 @@ class Ridge:
         used = np.flatnonzero(np.hstack(priors).any(axis=1))
         columns = torch.from_numpy(used)
         runs = {place: _Lanczos(self, columns, prior_sd[used]) for place, prior_sd in enumerate(priors)}
+        narrowed = self.design.among(columns)
         paths = {}
         while runs:
             for _ in range(_STEPS_PER_CHECK):
-                self._step(list(runs.values()), columns)
+                self._step(list(runs.values()), narrowed)
             for place, run in list(runs.items()):
                 solutions, residuals = run.solve()
                 out_of_fold = run.out_of_fold(solutions)
@@ -87,25 +87,19 @@ class Ridge:
 
     def out_of_fold(self, by_fit: Tensor) -> np.ndarray:
         """Score the cases that each fit left out, given (columns x fits x scores) of coefficients."""
-        scores = self._times(by_fit, self._all_columns)
+        scores = _times(self.design, by_fit)
         left_out = self.problem.left_out(scores, self.problem.centred(scores)).double().numpy()
         return left_out * self.design.covered[self.problem.folds.cases, None]
 
-    def _step(self, runs: list["_Lanczos"], columns: Tensor) -> None:
+    def _step(self, runs: list["_Lanczos"], design: Design) -> None:
         n_scores = self.covariances.shape[2]
-        scores = self._times(torch.cat([run.coefficients() for run in runs], dim=2), columns)
+        scores = _times(design, torch.cat([run.coefficients() for run in runs], dim=2))
         centred = self.problem.centred(scores)
         left_out = self.problem.left_out(scores, centred)
-        products = self._transposed_times(centred.mul_(self.problem.weights[:, :, None]), columns)
+        products = _transposed_times(design, centred.mul_(self.problem.weights[:, :, None]))
         by_run = zip(runs, products.split(n_scores, dim=2), left_out.split(n_scores, dim=1), strict=True)
         for run, product, own_left_out in by_run:
             run.extend(product, own_left_out)
-
-    def _times(self, by_column: Tensor, columns: Tensor) -> Tensor:
-        return self.design.times(by_column.flatten(1), columns).unflatten(1, by_column.shape[1:])
-
-    def _transposed_times(self, by_case: Tensor, columns: Tensor) -> Tensor:
-        return self.design.transposed_times(by_case.flatten(1), columns).unflatten(1, by_case.shape[1:])
 
 
 class _Lanczos:
@@ -185,6 +179,14 @@ class _Lanczos:
 
     def _among_all(self, by_column: Tensor) -> Tensor:
         return by_column.new_zeros(self._n_columns, *by_column.shape[1:]).index_copy(0, self._columns, by_column)
+
+
+def _times(design: Design, by_column: Tensor) -> Tensor:
+    return design.times(by_column.flatten(1)).unflatten(1, by_column.shape[1:])
+
+
+def _transposed_times(design: Design, by_case: Tensor) -> Tensor:
+    return design.transposed_times(by_case.flatten(1)).unflatten(1, by_case.shape[1:])
 
 
 def _norms(vectors: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The kernels as differentiable torch functions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from scbinn._base.jit import empty
-from scbinn._base.threads import run
+from scbinn._base.threads import run, total
 from scbinn.nn import _plain
 
 from . import _attention, _block, _gather, _linear, _messages
@@ -44,7 +44,7 @@ def tiled_linear(x: "SparseTiles", pattern: "Pattern", weight: Tensor) -> Tensor
 def dense_edge_sums(x: Tensor, pattern: "Pattern", y: Tensor) -> Tensor:
     """Compute `y.T @ x` at `pattern`."""
     linear = _as_linear(pattern, x.new_zeros(len(pattern)))
-    return _tensor(_total(_over_tiles(_linear.dense_backward, _array(x), linear, _array(y), _NO_ROWS)))
+    return _tensor(total(_over_tiles(_linear.dense_backward, _array(x), linear, _array(y), _NO_ROWS)))
 
 
 def gated_messages(layer: "MessagePropagation", h: Tensor, graph: "CellGraph") -> Tensor:
@@ -111,10 +111,6 @@ def _over_tiles(function: Callable, x: np.ndarray, *arguments: object) -> list:
     return run(function, math.ceil(len(x) / LINE), 2 * x.size + _WORK_PER_CELL * len(x), x, *arguments)
 
 
-def _total(partial_sums: Sequence[np.ndarray]) -> np.ndarray:
-    return sum(partial_sums[1:], partial_sums[0])
-
-
 def _as_linear(pattern: "Pattern", weight: Tensor) -> _linear.Linear:
     parts = (pattern.column_starts, pattern.by_column, pattern.rows, pattern.columns, weight)
     return _linear.Linear(*map(_array, parts))
@@ -137,15 +133,14 @@ class _DenseLinear(torch.autograd.Function):
         grad_x = empty(*x.shape) if needs_x else _NO_ROWS
         linear = _as_linear(ctx.pattern, weight)
         partial_sums = _over_tiles(_linear.dense_backward, _array(x), linear, _array(grad), grad_x)
-        return _tensor(grad_x) if needs_x else None, None, _tensor(_total(partial_sums))
+        return _tensor(grad_x) if needs_x else None, None, _tensor(total(partial_sums))
 
 
 class _TiledLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: "SparseTiles", pattern: "Pattern", weight: Tensor) -> Tensor:
-        parts = tuple(map(_array, (x.starts, x.cells, x.values, x.offset)))
         edges = map(_array, (pattern.column_starts, pattern.rows_by_column, weight[pattern.by_column]))
-        ctx.arguments = (x.n_tiles, x.shape[0] * len(weight), parts, *edges)
+        ctx.arguments = (x.n_tiles, x.shape[0] * len(weight), x._runs, _array(x.offset), *edges)
         ctx.pattern = pattern
         out = empty(x.shape[0], pattern.shape[0])
         run(_linear.tiled_product, *ctx.arguments, out, False)
@@ -155,7 +150,7 @@ class _TiledLinear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
         partial_sums = run(_linear.tiled_product, *ctx.arguments, _array(grad), True)
-        by_column = _tensor(_total(partial_sums))
+        by_column = _tensor(total(partial_sums))
         return None, None, torch.empty_like(by_column).index_copy_(0, ctx.pattern.by_column, by_column)
 
 
@@ -190,7 +185,7 @@ class _FusedBlock(torch.autograd.Function):
         offset = _array(bias)
         inverse_sd = ones
         if ctx.batch_statistics:
-            offset, inverse_sd = _update_batchnorm(norm, _total(moments), len(s), offset)
+            offset, inverse_sd = _update_batchnorm(norm, total(moments), len(s), offset)
         elif isinstance(norm, nn.BatchNorm1d):
             offset = offset - _array(norm.get_buffer("running_mean"))
             inverse_sd = 1 / np.sqrt(_array(norm.get_buffer("running_var")) + np.float32(norm.eps))
@@ -227,7 +222,7 @@ class _FusedBlock(torch.autograd.Function):
         grad_s = empty(*s.shape)
         shares = _over_tiles(_block.activate_backward, s, f, ctx.above, _array(grad), grad_s)
         of_units, of_weights = zip(*shares, strict=True)
-        grad_shift, grad_gain, grad_bias = _total(of_units).astype(np.float32)
+        grad_shift, grad_gain, grad_bias = total(of_units).astype(np.float32)
         if ctx.batch_statistics:
             # The bias keeps a gradient of zero, since subtracting the batch's mean cancels it.
             factor = f.gain * f.inverse_sd / np.float32(len(s))
@@ -246,7 +241,7 @@ class _FusedBlock(torch.autograd.Function):
         grads = (
             *map(_tensor, (grad_z, grad_bias, grad_gain, grad_shift)),
             grad_mixing,
-            _tensor(_total(of_weights)),
+            _tensor(total(of_weights)),
             None,
         )
         return tuple(grad if needed else None for grad, needed in zip(grads, ctx.needs_input_grad, strict=True))
@@ -267,7 +262,7 @@ def _gcn_backward(
         _over_cells(_gather.propagate, grad_s, grad_s, reverse, no_bias, grad_z, False)
         return grad_z, None
     partial_sums = _over_cells(_gather.own_backward, grad_s, grad_s, reverse, _array(own), _array(z), grad_z)
-    return grad_z, _tensor(_total(partial_sums))
+    return grad_z, _tensor(total(partial_sums))
 
 
 def _attention_backward(ctx: Any, grad_s: np.ndarray, z: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, Tensor]:
@@ -282,7 +277,7 @@ def _attention_backward(ctx: Any, grad_s: np.ndarray, z: np.ndarray, vectors: np
     run(_attention.softmax_backward, len(z), _WORK_PER_WEIGHT * weights.size, ctx.scores, ctx.graph, grad_edges)
     edges = (row_starts, _array(pattern.column_starts), by_column)
     partial_sums = _over_cells(_attention.score_backward, z, grad_edges, edges, z, vectors.reshape(2, -1), grad_z)
-    return grad_z, _tensor(_total(partial_sums)).view(vectors.shape)
+    return grad_z, _tensor(total(partial_sums)).view(vectors.shape)
 
 
 class _GatedMessages(torch.autograd.Function):
@@ -306,7 +301,7 @@ class _GatedMessages(torch.autograd.Function):
         grad_z = empty(*z.shape)
         work = len(ctx.pattern) * z.shape[1]
         partial_sums = run(_messages.receive_backward, len(z), work, _array(grad), z, edges, weights, slopes, grad_z)
-        return _tensor(grad_z), None, _tensor(_total(partial_sums))
+        return _tensor(grad_z), None, _tensor(total(partial_sums))
 
 
 def _weighted_graph(

@@ -7,39 +7,39 @@ import torch
 from numba import float32, uintp
 from torch import Tensor
 
-from scbinn._base.jit import inlined, kernel
-from scbinn._base.threads import run
+from scbinn._base.jit import empty, inlined, kernel
+from scbinn._base.threads import run, total
 
 from ._intrinsics import LINE, SPARSE_TILE, prefetch
-from ._linear import _scratch
-from ._vectors import load, span, store, zeros
+from ._linear import _scratch, clear
+from ._runs import Runs
+from ._vectors import add_to, load, span, store, zeros
 
 if TYPE_CHECKING:
     from scbinn.nn._tiles import SparseTiles
 
-_AHEAD = 6
-_FEW = 0.25
+_AHEAD = 512  # How many stored values before they are needed they are fetched.
 
 
-def stored_times(x: "SparseTiles", features: Tensor, weights: Tensor) -> Tensor:
-    """Compute `stored[:, features] @ weights`."""
+def stored_times(x: "SparseTiles", weights: Tensor) -> Tensor:
+    """Compute `stored @ weights`."""
     lanes = _in_lanes(weights)
-    out = _zero_lanes(len(lanes), x.shape[0])
-    run(_times, x.n_tiles, _work(x, features, lanes), *_arrays(x, features), lanes, out)
+    out = empty(len(lanes), x.shape[0], LINE)
+    run(_times, x.n_tiles, len(x.values) * len(lanes), x._runs, lanes, out)
     return _from_lanes(out, weights.shape[1])
 
 
-def stored_transposed_times(x: "SparseTiles", features: Tensor, by_cell: Tensor) -> Tensor:
-    """Compute `stored[:, features].T @ by_cell`."""
+def stored_transposed_times(x: "SparseTiles", by_cell: Tensor) -> Tensor:
+    """Compute `stored.T @ by_cell`."""
     lanes = _in_lanes(by_cell)
-    shares = run(_transposed_times, x.n_tiles, _work(x, features, lanes), *_arrays(x, features), lanes)
-    return _from_lanes(sum(shares[1:], shares[0]), by_cell.shape[1])
+    shares = run(_transposed_times, x.n_tiles, len(x.values) * len(lanes), x._runs, x.shape[1], lanes)
+    return _from_lanes(total(shares), by_cell.shape[1])
 
 
 def table_times(table: Tensor, weights: Tensor) -> Tensor:
     """Compute `table @ weights` for a contiguous table. BLAS libraries take several times as long with few columns."""
     lanes = _in_lanes(weights)
-    out = _zero_lanes(len(lanes), len(table))
+    out = empty(len(lanes), len(table), LINE)
     run(_table_times, len(table), table.numel() * len(lanes) // 4, table.numpy(), lanes, out)
     return _from_lanes(out, weights.shape[1])
 
@@ -48,28 +48,16 @@ def table_transposed_times(table: Tensor, by_row: Tensor) -> Tensor:
     """Compute `table.T @ by_row` in the same way."""
     lanes = _in_lanes(by_row)
     shares = run(_table_transposed_times, len(table), table.numel() * len(lanes) // 4, table.numpy(), lanes)
-    return _from_lanes(sum(shares[1:], shares[0]), by_row.shape[1])
-
-
-def _arrays(x: "SparseTiles", features: Tensor) -> tuple:
-    return x.starts.numpy(), x.cells.numpy(), x.values.numpy(), x.shape[1], features.numpy()
-
-
-def _work(x: "SparseTiles", features: Tensor, lanes: np.ndarray) -> int:
-    return len(x.values) * len(features) // x.shape[1] * len(lanes)
+    return _from_lanes(total(shares), by_row.shape[1])
 
 
 def _in_lanes(matrix: Tensor) -> np.ndarray:
     """Return (groups of columns x rows x lanes), padded with zeros."""
-    lanes = _zero_lanes(-(-matrix.shape[1] // LINE), len(matrix))
-    for group, columns in zip(torch.from_numpy(lanes), matrix.detach().split(LINE, dim=1), strict=False):
-        group[:, : columns.shape[1]] = columns
-    return lanes
-
-
-def _zero_lanes(n_groups: int, n_rows: int) -> np.ndarray:
-    """Start each row on a cache line. Across two, every load and store takes twice as long."""
-    return _scratch(n_groups * n_rows, LINE).reshape(n_groups, n_rows, LINE)
+    matrix = matrix.detach()
+    if matrix.shape[1] == LINE:
+        return matrix.contiguous().numpy()[None]
+    padded = torch.nn.functional.pad(matrix, (0, -matrix.shape[1] % LINE))
+    return padded.unflatten(1, (-1, LINE)).transpose(0, 1).contiguous().numpy()
 
 
 def _from_lanes(lanes: np.ndarray, n_columns: int) -> Tensor:
@@ -77,33 +65,22 @@ def _from_lanes(lanes: np.ndarray, n_columns: int) -> Tensor:
 
 
 @kernel
-def _times(
-    first_tile: int,
-    end_tile: int,
-    starts: np.ndarray,
-    cells: np.ndarray,
-    values: np.ndarray,
-    n_features: int,
-    features: np.ndarray,
-    weights: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _times(first_tile: int, end_tile: int, x: Runs, weights: np.ndarray, out: np.ndarray) -> None:
+    starts, features, cells, values = x
+    n_features = weights.shape[1]
     lanes = span(0, LINE)
     for tile in range(first_tile, end_tile):
         for group in range(len(weights)):
             group_weights = weights[group]
             rows = out[group, tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
-            for place in range(len(features)):
-                if len(features) < n_features * _FEW:
-                    _prefetch_run(starts, cells, values, tile * n_features, features, place)
-                index = tile * n_features + features[place]
-                entry = uintp(starts[uintp(index)])
-                end = uintp(starts[uintp(index + 1)])
-                if entry == end:
-                    continue
-                weight = load(group_weights, place, lanes)
+            clear(rows)
+            for place in range(uintp(tile * n_features), uintp((tile + 1) * n_features)):
+                entry = uintp(starts[place])
+                end = uintp(starts[place + uintp(1)])
+                weight = load(group_weights, features[place], lanes)
                 # A feature's cells are distinct, so four rows can be loaded before any is stored.
                 while entry + uintp(4) <= end:
+                    prefetch(values, entry + uintp(_AHEAD))
                     e0, e1, e2, e3 = entry, entry + uintp(1), entry + uintp(2), entry + uintp(3)
                     c0, c1, c2, c3 = cells[e0], cells[e1], cells[e2], cells[e3]
                     r0 = load(rows, c0, lanes) + values[e0] * weight
@@ -115,50 +92,39 @@ def _times(
                     store(r2, rows, c2, lanes)
                     store(r3, rows, c3, lanes)
                     entry += uintp(4)
-                for step in range(3):
-                    last, share = _leftover(entry, step, end)
-                    store(load(rows, cells[last], lanes) + share * values[last] * weight, rows, cells[last], lanes)
+                for _ in range(3):
+                    if entry < end:
+                        add_to(values[entry] * weight, rows, cells[entry], lanes)
+                        entry += uintp(1)
 
 
 @kernel
-def _transposed_times(
-    first_tile: int,
-    end_tile: int,
-    starts: np.ndarray,
-    cells: np.ndarray,
-    values: np.ndarray,
-    n_features: int,
-    features: np.ndarray,
-    by_cell: np.ndarray,
-) -> np.ndarray:
-    out = _scratch(len(by_cell) * len(features), LINE).reshape(len(by_cell), len(features), LINE)
+def _transposed_times(first_tile: int, end_tile: int, x: Runs, n_features: int, by_cell: np.ndarray) -> np.ndarray:
+    starts, features, cells, values = x
+    out = _scratch(len(by_cell) * n_features, LINE).reshape(len(by_cell), n_features, LINE)
     lanes = span(0, LINE)
     for tile in range(first_tile, end_tile):
         for group in range(len(by_cell)):
             sums = out[group]
             rows = by_cell[group, tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
-            for place in range(len(features)):
-                if len(features) < n_features * _FEW:
-                    _prefetch_run(starts, cells, values, tile * n_features, features, place)
-                index = tile * n_features + features[place]
-                entry = uintp(starts[uintp(index)])
-                end = uintp(starts[uintp(index + 1)])
-                if entry == end:
-                    continue
+            for place in range(uintp(tile * n_features), uintp((tile + 1) * n_features)):
+                entry = uintp(starts[place])
+                end = uintp(starts[place + uintp(1)])
                 # In four sums, so that no addition waits for the one before it.
-                s0 = load(sums, place, lanes)
-                s1 = s2 = s3 = zeros()
+                s0 = s1 = s2 = s3 = zeros()
                 while entry + uintp(4) <= end:
+                    prefetch(values, entry + uintp(_AHEAD))
                     e0, e1, e2, e3 = entry, entry + uintp(1), entry + uintp(2), entry + uintp(3)
                     s0 += values[e0] * load(rows, cells[e0], lanes)
                     s1 += values[e1] * load(rows, cells[e1], lanes)
                     s2 += values[e2] * load(rows, cells[e2], lanes)
                     s3 += values[e3] * load(rows, cells[e3], lanes)
                     entry += uintp(4)
-                for step in range(3):
-                    last, share = _leftover(entry, step, end)
-                    s3 += share * values[last] * load(rows, cells[last], lanes)
-                store(s0 + s1 + (s2 + s3), sums, place, lanes)
+                for _ in range(3):
+                    if entry < end:
+                        s3 += values[entry] * load(rows, cells[entry], lanes)
+                        entry += uintp(1)
+                add_to(s0 + s1 + (s2 + s3), sums, features[place], lanes)
     return out
 
 
@@ -202,20 +168,9 @@ def _table_transposed_times(start: int, stop: int, table: np.ndarray, by_row: np
             y2 = share2 * load(rows, r2, lanes)
             y3 = share3 * load(rows, r3, lanes)
             for column in range(len(x0)):
-                total = load(sums, column, lanes) + x0[column] * y0 + x1[column] * y1
-                store(total + x2[column] * y2 + x3[column] * y3, sums, column, lanes)
+                half = load(sums, column, lanes) + x0[column] * y0 + x1[column] * y1
+                store(half + x2[column] * y2 + x3[column] * y3, sums, column, lanes)
     return out
-
-
-@inlined
-def _prefetch_run(
-    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, first: int, features: np.ndarray, place: int
-) -> None:
-    """Fetch the entries of a later feature. Among a few features, hardware cannot foresee where those are."""
-    prefetch(starts, first + features[min(place + 2 * _AHEAD, len(features) - 1)])
-    index = uintp(first + features[min(place + _AHEAD, len(features) - 1)])
-    for entry in range(starts[index], starts[index + uintp(1)], LINE):
-        prefetch(values, entry), prefetch(cells, entry)
 
 
 @inlined

@@ -12,6 +12,7 @@ from numba.extending import register_jitable
 from scbinn._base.jit import inlined, kernel
 
 from ._intrinsics import LINE, SPARSE_TILE, add_multiple, dot, fill, prefetch, transpose_square
+from ._runs import Runs
 from ._vectors import Span, add_to, load, span, spans, store, sum_lanes
 
 TILE_START = np.intp(0)  # For a plain 0, numba would compile a helper a second time.
@@ -173,7 +174,8 @@ def dense_backward(
 def tiled_product(
     start: int,
     stop: int,
-    x: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    x: Runs,
+    offset: np.ndarray,
     column_starts: np.ndarray,
     rows: np.ndarray,
     weight: np.ndarray,
@@ -184,8 +186,9 @@ def tiled_product(
 
     Edges are ordered by column. One gene at a time is spread out over the tile's cells.
     """
-    starts, cells, values, offset = x
-    n_genes, gene, units = len(offset), _scratch(1, SPARSE_TILE), _scratch(z.shape[1] + LINE, SPARSE_TILE)
+    starts, features, cells, values = x
+    gene = _scratch(1, SPARSE_TILE)
+    units = _scratch(z.shape[1] + LINE, SPARSE_TILE)
     square = _scratch(LINE, LINE)
     total = np.zeros(len(rows) if backward else 0)
     for tile in range(start, stop):
@@ -196,16 +199,17 @@ def tiled_product(
         if backward:
             for cell in range(0, size, LINE):
                 to_tile(z, first + cell, square, units, cell)
-        for column in range(n_genes):
-            if column_starts[column] == column_starts[column + 1]:
+        for run in range(uintp(tile * len(offset)), uintp((tile + 1) * len(offset))):
+            column = uintp(features[run])
+            if column_starts[column] == column_starts[column + uintp(1)]:
                 continue
-            zero, place = offset[column], uintp(tile * n_genes + column)
-            ahead = starts[place] + _AHEAD
+            zero = offset[column]
+            ahead = starts[run] + _AHEAD
             prefetch(values, ahead), prefetch(values, ahead + LINE), prefetch(cells, ahead + _AHEAD)
             fill(gene, 0, zero)
-            for entry in range(uintp(starts[place]), uintp(starts[place + uintp(1)])):
+            for entry in range(uintp(starts[run]), uintp(starts[run + uintp(1)])):
                 gene[0, cells[entry]] = zero + values[entry]
-            for edge in range(uintp(column_starts[column]), uintp(column_starts[column + 1])):
+            for edge in range(uintp(column_starts[column]), uintp(column_starts[column + uintp(1)])):
                 if backward:
                     total[edge] += dot(units, rows[edge], gene, 0)
                 else:
@@ -214,38 +218,3 @@ def tiled_product(
             for cell in range(0, size, LINE):
                 from_tile(z, first + cell, square, units, cell)
     return total
-
-
-@kernel
-def cut_into_tiles(
-    start: int,
-    stop: int,
-    csr: tuple[np.ndarray, np.ndarray, np.ndarray],
-    order: np.ndarray,
-    n_genes: int,
-    tile_starts: np.ndarray,
-    tiles: tuple[np.ndarray, np.ndarray, np.ndarray],
-) -> None:
-    """Sort some tiles' entries by gene. Cell i of the result is row `order[i]` of `csr`."""
-    (row_starts, columns, data), (starts, cells, values) = csr, tiles
-    for tile in range(start, stop):
-        rows = order[tile * SPARSE_TILE : (tile + 1) * SPARSE_TILE]
-        cursor = np.zeros(n_genes, dtype=np.uint32)  # Within the tile, so that it stays in the nearest cache.
-        for row in rows:
-            for entry in range(uintp(row_starts[row]), uintp(row_starts[row + 1])):
-                cursor[uintp(columns[entry])] += 1
-        n_before = 0
-        for column in range(n_genes):
-            count = cursor[column]
-            cursor[column] = n_before
-            starts[tile * n_genes + column] = tile_starts[tile] + n_before
-            n_before += count
-        tile_cells = cells[tile_starts[tile] :]
-        tile_values = values[tile_starts[tile] :]
-        for cell, row in enumerate(rows):
-            for entry in range(uintp(row_starts[row]), uintp(row_starts[row + 1])):
-                gene = uintp(columns[entry])
-                place = cursor[gene]
-                cursor[gene] = place + 1
-                tile_cells[place] = cell
-                tile_values[place] = data[entry]

@@ -5,7 +5,9 @@ import numpy as np
 from scbinn._base.jit import kernel
 
 from ._series import exp, log1p
-from ._vectors import add_to, doubles, load, spans, store, where
+from ._vectors import doubles, load, spans, store, where, zeros
+
+_MIN_LOG_ODDS = -40  # Below this, the odds' square would be subnormal, and slow.
 
 
 @kernel
@@ -25,17 +27,23 @@ def logistic_loss(
     """
     scores, change, lengths = line
     sums = np.zeros((3, len(lengths)))
-    for row in range(start, stop):
-        for models in spans(0, len(lengths)):
+    for models in spans(0, len(lengths)):
+        length = load(lengths, models)
+        loss = slope = spread = doubles(zeros())
+        for row in range(start, stop):
             own_change = load(change, row, models)
             share = load(shares, row, models)
-            score = load(scores, row, models) + load(lengths, models) * own_change
+            score = load(scores, row, models) + length * own_change
             log_odds = factors[row] * score + offsets[row]
             is_wrong = log_odds > 0
-            lesser_odds = exp(where(is_wrong, 0 - log_odds, log_odds))
+            lesser_log_odds = where(is_wrong, 0 - log_odds, log_odds)
+            lesser_odds = exp(where(lesser_log_odds < _MIN_LOG_ODDS, _MIN_LOG_ODDS, lesser_log_odds))
             residual = share * factors[row] * where(is_wrong, 1, lesser_odds) / (1 + lesser_odds)
             store(residual, residuals, row, models)
-            add_to(doubles(share * (where(is_wrong, log_odds, 0) + log1p(lesser_odds))), sums, 0, models)
-            add_to(doubles(residual * own_change), sums, 1, models)
-            add_to(doubles(share * own_change * own_change), sums, 2, models)
+            loss += doubles(share * (where(is_wrong, log_odds, 0) + log1p(lesser_odds)))
+            slope += doubles(residual * own_change)
+            spread += doubles(share * own_change * own_change)
+        store(loss, sums, 0, models)
+        store(slope, sums, 1, models)
+        store(spread, sums, 2, models)
     return sums
