@@ -1,3 +1,5 @@
+from functools import partial
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ import scbinn as sb
 from scbinn._dataset import Dataset, assign_folds
 from scbinn._estimators import NetworkEstimator, _baselines, _reading
 from scbinn._evaluation import _folds, _runner, warn_of_collapse
+from scbinn.tl import _tune
 
 
 def run(data, models=None, **options):
@@ -353,6 +356,23 @@ def test_rows_of_one_person_or_of_one_each_may_be_split_at_random(adata, people)
     adata.obs["patient"] = people(adata.n_obs)
     no_groups(adata)
     assert run(adata, independent_rows=True, max_epochs=1).params["split_by"] == "rows"
+
+
+def test_trials_that_could_only_repeat_a_linear_fit_are_not_fitted(monkeypatch, caplog):
+    adata = sb.datasets.simulate("donor", n_donors=8, n_cells=40, n_genes=80, effect=0.3)
+    sb.pp.pathway_masks(adata)
+    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
+    fits = []
+    run_fit = _runner.run_fit
+    monkeypatch.setattr(_runner, "run_fit", lambda *arguments: fits.append(1) or run_fit(*arguments))
+    space = _tune._SPACE | {"logit_penalty": (0.0, 1.0), "n_top_features": [10, 40]}
+    tune = partial(sb.tl.tune, adata, space=space, n_trials=7, n_folds=2, metric="log_loss", progress_bar=False)
+    trials = tune().trials
+    assert len(fits) == 2 * 3
+    assert "dropout, gene_dropout, logit_penalty, lr, weight_decay changed nothing" in caplog.text
+    monkeypatch.setattr(_tune, "_OF_NONLINEAR_PATH", set())
+    pd.testing.assert_frame_equal(tune().trials, trials)
+    assert len(fits) == 2 * (3 + 7)
 
 
 def test_tuning_finds_the_setting_that_works_and_refits_on_everything(adata):

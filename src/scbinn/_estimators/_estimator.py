@@ -10,7 +10,15 @@ Weights: TypeAlias = Mapping[str, np.ndarray]
 
 
 class Estimator(ABC):
-    """A model that owns its preprocessing and its task. `rows` is a boolean mask over a dataset's cases."""
+    """A model that owns its preprocessing and its task. `rows` is a boolean mask over a dataset's cases.
+
+    Attributes
+    ----------
+    tried_nonlinear
+        Whether a nonlinear path had a chance to count. If not, how it is trained has no bearing on any prediction.
+    """
+
+    tried_nonlinear = False
 
     @abstractmethod
     def fit(

@@ -350,6 +350,7 @@ class NetworkEstimator(Estimator):
         self.offsets = fit.offsets
         self.held_out = fit.held_out
         self.trials = fit.trials
+        self.tried_nonlinear = fit.tried_nonlinear
         self.doubt = None
         if self.reference is None:
             self._fit_scale(training, rows, fit.out_of_fold)

@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     held_out: pd.DataFrame | None = None
     out_of_fold: np.ndarray | None = None
     trials: Trials | None = None
+    tried_nonlinear: bool = True
 
 
 def fit_one_path(trainer: Trainer, training: np.ndarray, rng: np.random.Generator) -> Fit:
@@ -109,7 +110,7 @@ def fit_two_paths(trainer: Trainer, training: np.ndarray, rng: np.random.Generat
 
     scores = HeldOutScores(dataset, folds, trainer.options.class_weight)
     of_genes = {"BINN": weights.outputs, "Linear path": out_of_fold}
-    fit = _scored(trainer, trained, regression, scores, of_genes)
+    fit = _scored(trainer, trained, regression, scores, of_genes)._replace(tried_nonlinear=is_tried)
     assert fit.held_out is not None
     scores.report(fit.held_out, weights.nonlinear)
     if not weights.nonlinear or splits_groups:

@@ -1,6 +1,7 @@
 """Several estimators on the same folds."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,14 @@ from ._hazard_ratios import COVARIATE
 from ._runner import FitSpec, Result, RunOptions, run_fits
 
 
+class Scored(NamedTuple):
+    """A row of `scores` per fit and of `predictions` per held-out case, and whether any fit `tried_nonlinear`."""
+
+    scores: pd.DataFrame
+    predictions: pd.DataFrame
+    tried_nonlinear: bool
+
+
 def cross_validate(
     dataset: Dataset,
     estimators: Mapping[str, Estimator],
@@ -23,8 +32,8 @@ def cross_validate(
     *,
     positive: int = 1,
     transductive: bool = False,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Fit every estimator on every fold, and return scores and predictions. Of two classes, `positive` is scored."""
+) -> Scored:
+    """Fit every estimator on every fold. Of two classes, `positive` is scored."""
     specs = {
         (name, repeat, fold): FitSpec(estimator, _predict_held_out, (folds.seed, repeat, fold), held_out, transductive)
         for repeat, fold, held_out in folds
@@ -49,7 +58,8 @@ def cross_validate(
             known = {"case": dataset.case_names[cases]} | {title: column[cases] for title, column in facts.items()}
             predicted = dict(zip(titles, predictions.T, strict=True))
             tables.append(pd.DataFrame(fit | known | targets.columns(cases) | predicted))
-    return pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
+    tried_nonlinear = any(result["tried_nonlinear"] for result in results.values())
+    return Scored(pd.DataFrame(scores), pd.concat(tables, ignore_index=True), tried_nonlinear)
 
 
 def warn_of_collapse(scores: pd.DataFrame, networks: Collection[str]) -> None:
@@ -90,4 +100,8 @@ def _facts(dataset: Dataset) -> dict[str, np.ndarray]:
 
 def _predict_held_out(estimator: Estimator, dataset: Dataset, held_out: np.ndarray) -> Result:
     predictions = estimator.predict(dataset, held_out)
-    return {"predictions": predictions[held_out], "n_parameters": np.array(estimator.n_parameters)}
+    return {
+        "predictions": predictions[held_out],
+        "n_parameters": np.array(estimator.n_parameters),
+        "tried_nonlinear": np.array(estimator.tried_nonlinear),
+    }

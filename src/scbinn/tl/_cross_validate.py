@@ -147,7 +147,7 @@ def cross_validate(
         dataset = _evaluation.with_graph_recipe(dataset, data)
 
     run_options = RunOptions(n_jobs, checkpoint, progress_bar)
-    scores, predictions = _evaluation.cross_validate(
+    scores, predictions, _ = _evaluation.cross_validate(
         dataset, estimators, folds, run_options, positive=positive, transductive=transductive
     )
     _evaluation.warn_of_collapse(scores, networks)

@@ -30,6 +30,10 @@ from ._arguments import ENCODER_FIELDS, options_of_many_fits
 from ._train import train
 
 _SPACE = {"lr": (0.003, 0.03), "weight_decay": (0.003, 1.0), "dropout": (0.0, 0.5), "gene_dropout": (0.0, 0.5)}
+_OF_NONLINEAR_PATH = {
+    *_SPACE,
+    "logit_penalty",
+}  # They bear neither on the linear path, nor on whether the other is tried.
 
 
 def tune(
@@ -113,15 +117,22 @@ def tune(
     folds = Folds.draw(dataset, n_folds, 1, unit, np.random.default_rng(resolve_seed(rng)))
     dataset = _evaluation.with_graph_recipe(dataset, data)
     run_options = RunOptions(n_jobs, checkpoint, progress_bar=False)
+    linear_scores: dict[str, float] = {}  # By the other settings, where no fold tried the nonlinear path.
 
     def score(settings: Mapping[str, Any]) -> float:
+        others = repr({name: value for name, value in settings.items() if name not in _OF_NONLINEAR_PATH})
+        if others in linear_scores:
+            return linear_scores[others]
         estimator = estimator_for(settings)
         with quietly():
             covered = _evaluation.on_common_cases(dataset, [estimator])
-            scores, _ = _evaluation.cross_validate(covered, {"trial": estimator}, folds, run_options)
+            scores, _, tried_nonlinear = _evaluation.cross_validate(covered, {"trial": estimator}, folds, run_options)
         if scores[metric].isna().all():
             raise ValueError(f"{metric} is undefined in every fold. {scores['note'].iloc[0]} Lower n_folds.")
-        return float(scores[metric].mean())
+        mean = float(scores[metric].mean())
+        if not tried_nonlinear:
+            linear_scores[others] = mean
+        return mean
 
     minimize = metric in task.losses
     search = _evaluation.search(space, score, n_trials, folds.seed, minimize=minimize)
@@ -130,6 +141,8 @@ def tune(
     trials = pd.DataFrame([{metric: value, **(settings or given)} for settings, value in results])
     trials = trials.rename_axis("trial").sort_values(metric, ascending=minimize, kind="stable")
     best, best_score = results[trials.index[0]]
+    if linear_scores and (idle := sorted(_OF_NONLINEAR_PATH.intersection(space))):
+        logger.info(f"Where no fold had a use for the nonlinear path, {', '.join(idle)} changed nothing.")
     logger.info(f"The best trial has {metric} {best_score:.3f}, with {best or 'the settings as given'}.")
     best_branches, arguments = _configured(branches, train_args, best)
     model = train(data, best_branches, **arguments, progress_bar=progress_bar, rng=rng)
