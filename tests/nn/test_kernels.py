@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import subprocess
 import sys
@@ -177,3 +178,27 @@ def test_each_tile_has_every_feature_once_and_its_shortest_runs_first():
         assert sorted(features.tolist()) == list(range(30))
         assert own.equal(rows[:, features].count_nonzero(dim=0))
     assert tiles.by_cell.to_dense().equal(x)
+
+
+@pytest.mark.parametrize("was_collecting", [True, False])
+@pytest.mark.parametrize("module", ["scbinn.example", "other"])
+def test_garbage_is_not_collected_while_our_own_kernels_compile(was_collecting, module):
+    seen = []
+
+    @numba.extending.intrinsic
+    def fail(_):
+        seen.append(gc.isenabled())
+        raise numba.TypingError("This is as far as it goes.")
+
+    def function():
+        fail()
+
+    function.__module__ = module
+    (gc.enable if was_collecting else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            numba.njit(function)()
+        assert gc.isenabled() == was_collecting
+    finally:
+        gc.enable()
+    assert set(seen) == {was_collecting and module == "other"}

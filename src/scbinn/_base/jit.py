@@ -1,5 +1,6 @@
 """What all compiled loops share: how they are compiled, and buffers that are used again."""
 
+import gc
 import math
 import weakref
 from collections import defaultdict, deque
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
 from numpy.typing import DTypeLike
 
@@ -20,6 +22,26 @@ _MIN_POOLED = 2**17
 _CACHE_LINE = 64  # Across two, a load or a store takes twice as long.
 _idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
 _max_idle_bytes: ContextVar[float] = ContextVar("max_idle_bytes", default=2**29)
+
+
+class _PausedCollector(event.Listener):
+    """Collect no garbage while a kernel compiles. Each sweep would walk over all that torch and Scanpy imported."""
+
+    _paused_for: object = None
+
+    def on_start(self, compiling: event.Event) -> None:
+        dispatcher = compiling.data["dispatcher"]
+        if gc.isenabled() and dispatcher.py_func.__module__.startswith("scbinn."):
+            self._paused_for = dispatcher
+            gc.disable()
+
+    def on_end(self, compiling: event.Event) -> None:
+        if compiling.data["dispatcher"] is self._paused_for:
+            self._paused_for = None
+            gc.enable()
+
+
+event.register("numba:compile", _PausedCollector())
 
 
 def kernel(function: Callable) -> Callable:
