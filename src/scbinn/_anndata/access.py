@@ -171,8 +171,14 @@ def complete_column(data: Data, key: str, argument: str) -> pd.Series:
 def group_codes(data: Data, keys: Iterable[str], argument: str, *, allow_missing: bool = False) -> np.ndarray:
     """Return each cell's group as a number, in the order of the groups' names. Missing values may be a group."""
     read = obs_column if allow_missing else complete_column
-    text = pd.DataFrame({key: plain(read(data, key, argument)).map(str) for key in keys})
-    return text.groupby(list(text), dropna=False).ngroup().to_numpy()
+    ranks = pd.DataFrame({key: _ranks_by_name(read(data, key, argument)) for key in keys})
+    return ranks.groupby(list(ranks)).ngroup().to_numpy()
+
+
+def _ranks_by_name(column: pd.Series) -> np.ndarray:
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    ranks, _ = pd.factorize(plain(pd.Series(values)).map(str), sort=True, use_na_sentinel=False)
+    return ranks[codes]
 
 
 def by_modality(data: Data, value: Any, argument: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -34,7 +35,8 @@ def deal(
 def partition_graph(graph: sparse.csr_array, max_size: int) -> tuple[np.ndarray, np.ndarray]:
     """Order the cells so that connected, compact pieces of at most `max_size` lie between the returned bounds."""
     undirected = graph + graph.T
-    _, components = connected_components(undirected, directed=False)
+    # SciPy would copy the graph once more to look for weak components. They are numbered by their first cells.
+    components, _ = pd.factorize(connected_components(undirected, connection="strong")[1])
     order = np.argsort(components, kind="stable")
     component_bounds = np.concatenate([[0], np.bincount(components).cumsum()])
     is_bound = np.zeros(len(components) + 1, dtype=bool)

@@ -89,9 +89,7 @@ class ChunkedMatrix:
             return self.cells, sparse.csr_array((0, self.n_features), dtype=np.float32)
         n_wanted = np.clip(self._chunk_rows, _MIN_SAMPLED_ROWS, _MAX_SAMPLED_ROWS)
         step = int(-(-n_rows // n_wanted))
-        span = step * self._chunk_rows
-        chunks = [self._read_chunk(slice(start, start + span, step)) for start in range(0, n_rows, span)]
-        x = sparse.vstack(chunks, "csr")
+        x = self._every(step)
         kept = self._kept_rows[::step] & (np.diff(x.indptr) > 0)
         return self._cell_of_row[::step][kept], x[kept]
 
@@ -113,8 +111,7 @@ class ChunkedMatrix:
 
     def take(self, places: np.ndarray) -> sparse.csr_array:
         """Read the rows at some places among the `cells`."""
-        x = self._matrix
-        return self._pick((x.indptr, x.indices, x.data), slice(None), self._rows[places])
+        return self._take_rows(self._rows[places])
 
     def with_columns(self, columns: np.ndarray) -> Self:
         """Keep some of the columns, and all rows."""
@@ -187,6 +184,19 @@ class ChunkedMatrix:
             return False
         row_starts = x.group["indptr"][:] if hasattr(x, "group") else getattr(x, "indptr", None)
         return row_starts is None or np.diff(row_starts).max() >= (~self.absent).sum()
+
+    def _take_rows(self, rows: np.ndarray) -> sparse.csr_array:
+        x = self._matrix
+        return self._pick((x.indptr, x.indices, x.data), slice(None), rows)
+
+    def _every(self, step: int) -> sparse.csr_array:
+        """Read rows that lie a `step` apart."""
+        n_rows = self._matrix.shape[0]
+        if self.has_random_access:  # SciPy may widen all column indices, to take a few rows.
+            return self._take_rows(np.arange(0, n_rows, step))
+        span = step * self._chunk_rows
+        chunks = [self._read_chunk(slice(start, start + span, step)) for start in range(0, n_rows, span)]
+        return sparse.vstack(chunks, "csr")
 
     def _chunks(self, is_wanted: np.ndarray) -> Iterator[sparse.csr_array]:
         chunk_rows = self._chunk_rows

@@ -224,11 +224,9 @@ class ZScores:
     def _load_modality(self, modality: str, cells: np.ndarray) -> sparse.csr_array:
         matrix = self.matrices[modality]
         chunks = list(self.map_chunks(lambda _, x: x, modality, cells))
+        stored = chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, "csr")
         cells_read = matrix.cells[cells[matrix.cells]]
-        if np.array_equal(cells_read, np.flatnonzero(cells)):
-            return chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, "csr")
-        # Cells that lack the modality all point to an empty last row.
-        empty_row = sparse.csr_array((1, matrix.n_features), dtype=np.float32)
-        row_of = np.full(self.n_cells, len(cells_read))
-        row_of[cells_read] = np.arange(len(cells_read))
-        return sparse.vstack([*chunks, empty_row], "csr")[row_of[cells]]
+        listed = np.flatnonzero(cells)
+        if np.array_equal(cells_read, listed):
+            return stored
+        return one_hot(listed.searchsorted(cells_read), len(listed)).T.tocsr() @ stored
