@@ -54,6 +54,11 @@ def scbinn_epoch(path: Path, encoder: sb.Encoder, n_epochs: int) -> dict[str, fl
     return {"epoch": epoch, "rest": whole - (1 + n_epochs) * epoch, "peak": peak_gb(), "floor": floor(adata, encoder)}
 
 
+def paper_epoch(path: Path, block: dict) -> float:
+    """Time an epoch of `Encoder.paper`, in whichever version of scbinn this process imports."""
+    return scbinn_epoch(path, sb.Encoder.paper(**block), 9)["epoch"]
+
+
 def floor(adata: ad.AnnData, encoder: sb.Encoder) -> float:
     """Time the least memory traffic of an epoch: X read twice, and activations and gradients written and read once."""
     source = torch.ones(2**27)

@@ -3,15 +3,20 @@
 import logging
 import multiprocessing
 import os
+import statistics
+import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import anndata as ad
+import every_call
 import jobs
+import pandas as pd
 import resampled
 import torch
 import whole_jobs
@@ -19,8 +24,12 @@ import workloads
 
 import scbinn as sb
 
-GCN, PLAIN = sb.Encoder.paper(conv="gcn"), sb.Encoder.paper(conv=None)
-GAT = sb.Encoder.paper(conv="gat", n_heads=3, norm="layer")
+GCN_BLOCK = {"conv": "gcn"}
+GAT_BLOCK = {"conv": "gat", "n_heads": 3, "norm": "layer"}
+GCN = sb.Encoder.paper(**GCN_BLOCK)
+GAT = sb.Encoder.paper(**GAT_BLOCK)
+PLAIN = sb.Encoder.paper(conv=None)
+RELEASE = "0645c2d"
 N_SPATIAL = 330_991
 N_DENSE_GAT = 100_000  # PyG's GAT holds several messages per edge, and does not fit in 24 GB with all cells.
 
@@ -52,6 +61,19 @@ def compare(path: Path, paper: sb.Encoder, rivals: list[str], n_epochs: int, n_r
         show(name, ours | ratios | {"x floor": ours["epoch"] / ours["floor"]})
 
 
+@contextmanager
+def released_source() -> Iterator[None]:
+    """Let new processes import the release's scbinn."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", f"{RELEASE}:src"], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        sys.path.insert(0, folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(folder)
+
+
 def simulated(path: Path, n_cells: int, graph: str) -> Path:
     """Write cells and their graph."""
     alone(workloads.simulate, path, n_cells, wide=graph != "section")
@@ -73,6 +95,18 @@ def gat(path: Path) -> None:
     """Three-head GAT, 217 genes: 100,000 cells beside PyG, then 330,991."""
     compare(simulated(path, N_DENSE_GAT, "section"), GAT, ["pyg"], 9)
     compare(simulated(path, N_SPATIAL, "section"), GAT, [], 5)
+
+
+def since_release(path: Path) -> None:
+    """Epochs of the narrow GCN and the GAT, by turns with the release's: how many times as fast they are."""
+    for block, n_cells in [(GCN_BLOCK, N_SPATIAL), (GAT_BLOCK, N_DENSE_GAT)]:
+        simulated(path, n_cells, "section")
+        ratios = []
+        for _ in range(3):
+            with released_source():
+                released = alone(jobs.paper_epoch, path, block)
+            ratios.append(released / alone(jobs.paper_epoch, path, block))
+        show(block["conv"], {"median": statistics.median(ratios), "least": min(ratios), "most": max(ratios)})
 
 
 def tenfold(path: Path) -> None:
@@ -135,9 +169,16 @@ def many_fits(_: Path) -> None:
 
 
 def many_large_fits(_: Path) -> None:
-    """Cross-validation on 450,000 blood cells."""
-    for design in ["cells", "donors"]:
+    """Cross-validation on 450,000 cells."""
+    for design in resampled.DESIGNS:
         show(design, alone(whole_jobs.in_fits, design, 450_000, ["cross_validate"]))
+
+
+def other_calls(path: Path) -> None:
+    """Time the other public calls on a small and a large input, in seconds."""
+    for job, sizes in [(every_call.on_cells, [9_000, 90_000]), (every_call.on_graph, [0.2, 1.0])]:
+        by_size = {f"{size:,}": alone(job, size, path.parent) for size in sizes}
+        print(pd.DataFrame(by_size).round(2).to_string(), flush=True)
 
 
 def atlas(path: Path) -> None:
@@ -165,8 +206,8 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    every = [whole, whole_large, studies, many_fits, many_large_fits, atlas, graphs, writing]
-    every += [wide_gcn, narrow_gcn, gat, tenfold, from_disk, attribution, no_graph, start_up]
+    every = [whole, whole_large, studies, many_fits, many_large_fits, other_calls, atlas, graphs, writing]
+    every += [wide_gcn, narrow_gcn, gat, since_release, tenfold, from_disk, attribution, no_graph, start_up]
     benchmarks = {each.__name__: each for each in every}
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     for benchmark in [benchmarks[name] for name in sys.argv[1:] or benchmarks]:

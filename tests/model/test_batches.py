@@ -10,6 +10,7 @@ from scipy import sparse
 
 import scbinn as sb
 from scbinn._attribution import _cell_scores
+from scbinn._base.threads import using_threads
 from scbinn._batching import Coverage, MemoryEstimate, Scope, SpillStore, _memory, plan_batches
 from scbinn._dataset import Setup, _matrix, read_dataset
 
@@ -158,7 +159,8 @@ def test_values_on_disk_stay_there(tmp_path, monkeypatch):
     monkeypatch.setattr("scbinn._dataset._preprocessor._MAX_VALUES", 100_000)
     backed = ad.read_h5ad(tmp_path / "data.h5ad", backed="r")
     tracemalloc.start()
-    train(backed, max_epochs=1, batch_size=400).predict(batch_size=400)
+    with using_threads(1):  # Each thread holds a chunk.
+        train(backed, max_epochs=1, batch_size=400).predict(batch_size=400)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     backed.file.close()
