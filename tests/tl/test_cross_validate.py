@@ -369,7 +369,7 @@ def test_trials_that_could_only_repeat_a_linear_fit_are_not_fitted(monkeypatch, 
     tune = partial(sb.tl.tune, adata, space=space, n_trials=7, n_folds=2, metric="log_loss", progress_bar=False)
     trials = tune().trials
     assert len(fits) == 2 * 3
-    assert "dropout, gene_dropout, logit_penalty, lr, weight_decay changed nothing" in caplog.text
+    assert "4 of 7 trials were not fitted" in caplog.text
     monkeypatch.setattr(_tune, "_OF_NONLINEAR_PATH", set())
     pd.testing.assert_frame_equal(tune().trials, trials)
     assert len(fits) == 2 * (3 + 7)

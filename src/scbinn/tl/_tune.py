@@ -118,10 +118,12 @@ def tune(
     dataset = _evaluation.with_graph_recipe(dataset, data)
     run_options = RunOptions(n_jobs, checkpoint, progress_bar=False)
     linear_scores: dict[str, float] = {}  # By the other settings, where no fold tried the nonlinear path.
+    repeats = []
 
     def score(settings: Mapping[str, Any]) -> float:
         others = repr({name: value for name, value in settings.items() if name not in _OF_NONLINEAR_PATH})
         if others in linear_scores:
+            repeats.append(settings)
             return linear_scores[others]
         estimator = estimator_for(settings)
         with quietly():
@@ -141,8 +143,11 @@ def tune(
     trials = pd.DataFrame([{metric: value, **(settings or given)} for settings, value in results])
     trials = trials.rename_axis("trial").sort_values(metric, ascending=minimize, kind="stable")
     best, best_score = results[trials.index[0]]
-    if linear_scores and (idle := sorted(_OF_NONLINEAR_PATH.intersection(space))):
-        logger.info(f"Where no fold had a use for the nonlinear path, {', '.join(idle)} changed nothing.")
+    if repeats:
+        logger.info(
+            f"{len(repeats)} of {n_trials} trials were not fitted, and have an earlier one's score. They differ "
+            "from it only in how the nonlinear path is trained, and no fold tried that path."
+        )
     logger.info(f"The best trial has {metric} {best_score:.3f}, with {best or 'the settings as given'}.")
     best_branches, arguments = _configured(branches, train_args, best)
     model = train(data, best_branches, **arguments, progress_bar=progress_bar, rng=rng)
