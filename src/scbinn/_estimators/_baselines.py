@@ -16,7 +16,7 @@ from ._options import FitOptions
 from ._representations import CellCount, Cells, Composition, Depth, PathwayScores, Pseudobulk
 from ._simple import CovariatesEstimator
 
-_BYTES_PER_VALUE = 24  # In blocks and stacked, with and without the senders of a graph.
+_BYTES_PER_VALUE = 24  # In tiles, with and without the senders of a graph, and in a lasso's copy of its columns.
 _ELASTIC_NET = 0.5
 _LASSO = 1.0
 

@@ -43,9 +43,8 @@ class SelectedValues:
             self._tiles[key] = self._with_term(self._stored_tiles(cells), cells, self.zscores.rest)
         if not self.added:
             return self._tiles[key]
-        return self._with_term(
-            self._tiles[key], cells, LowRank.sum([self.zscores.rest, *self.added], self.zscores.shape)
-        )
+        rest = LowRank.sum([self.zscores.rest, *self.added], self.zscores.shape)
+        return self._with_term(self._tiles[key], cells, rest)
 
     def means(self, group_of: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Average the marked cells by group. A feature that none of a group's cells has is NaN."""

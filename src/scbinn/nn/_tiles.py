@@ -24,7 +24,7 @@ class SparseTiles:
     tensor too, but then convert it at every call.
 
     A *run* is one feature within one tile. Each tile has its shortest runs first, so that the CPU foresees where a loop
-    over a run ends. That makes products twice as fast.
+    over a run ends. That makes products almost twice as fast.
 
     `gaps` marks blocks that were not measured, and are zero whatever the offset: which cells lack each modality
     (cells x modalities), and which features each has (modalities x features). `low_rank` is a pair of thin matrices,
