@@ -30,10 +30,8 @@ from ._arguments import ENCODER_FIELDS, options_of_many_fits
 from ._train import train
 
 _SPACE = {"lr": (0.003, 0.03), "weight_decay": (0.003, 1.0), "dropout": (0.0, 0.5), "gene_dropout": (0.0, 0.5)}
-_OF_NONLINEAR_PATH = {
-    *_SPACE,
-    "logit_penalty",
-}  # They bear neither on the linear path, nor on whether the other is tried.
+# These bear neither on the linear path, nor on whether the other is tried.
+_OF_NONLINEAR_PATH = {*_SPACE, "logit_penalty"}
 
 
 def tune(
@@ -118,12 +116,13 @@ def tune(
     dataset = _evaluation.with_graph_recipe(dataset, data)
     run_options = RunOptions(n_jobs, checkpoint, progress_bar=False)
     linear_scores: dict[str, float] = {}  # By the other settings, where no fold tried the nonlinear path.
-    repeats = []
+    n_repeated = 0
 
     def score(settings: Mapping[str, Any]) -> float:
+        nonlocal n_repeated
         others = repr({name: value for name, value in settings.items() if name not in _OF_NONLINEAR_PATH})
         if others in linear_scores:
-            repeats.append(settings)
+            n_repeated += 1
             return linear_scores[others]
         estimator = estimator_for(settings)
         with quietly():
@@ -143,9 +142,9 @@ def tune(
     trials = pd.DataFrame([{metric: value, **(settings or given)} for settings, value in results])
     trials = trials.rename_axis("trial").sort_values(metric, ascending=minimize, kind="stable")
     best, best_score = results[trials.index[0]]
-    if repeats:
+    if n_repeated:
         logger.info(
-            f"{len(repeats)} of {n_trials} trials were not fitted, and have an earlier one's score. They differ "
+            f"{n_repeated} of {n_trials} trials were not fitted, and have an earlier one's score. They differ "
             "from it only in how the nonlinear path is trained, and no fold tried that path."
         )
     logger.info(f"The best trial has {metric} {best_score:.3f}, with {best or 'the settings as given'}.")

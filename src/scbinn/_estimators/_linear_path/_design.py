@@ -58,8 +58,11 @@ class _SomeColumns(Design):
         self._whole = whole
         self._columns = columns
         self.n_columns = len(columns)
-        self.variances = whole.variances[columns.numpy()]
         self.covered = whole.covered
+
+    @cached_property
+    def variances(self) -> np.ndarray:  # type: ignore[override]
+        return self._whole.variances[self._columns.numpy()]
 
     def times(self, coefficients: Tensor) -> Tensor:
         of_all = coefficients.new_zeros(self._whole.n_columns, coefficients.shape[1])
