@@ -15,7 +15,7 @@ from helpers import prepare, tissue, train
 import scbinn as sb
 from scbinn._anndata import slots
 from scbinn._base.versions import Format
-from scbinn._estimators import Network, _weights
+from scbinn._predictor import Network, _weights
 from scbinn.get import _stored
 from scbinn.model import _format
 
@@ -90,7 +90,7 @@ def test_old_models_predict_the_same_after_a_weight_and_a_field_are_added(cells,
     [
         ([add_field], "fields of LaterEncoder .* Missing: 'gain'"),
         ([add_weight, name_weight], "weights .* Missing: 'temperature'"),
-        ([add_weight], "'temperature' has no name"),
+        ([add_weight], "temperature' has no name"),
     ],
 )
 def test_without_an_upgrade_no_new_default_reaches_an_old_model(changes, message, monkeypatch):

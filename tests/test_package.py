@@ -1,6 +1,7 @@
 """The direction of imports, and the conventions of every public name."""
 
 import ast
+import graphlib
 import inspect
 import re
 import subprocess
@@ -16,17 +17,19 @@ ROOT = Path(sb.__file__).parent
 # Each part may import those after it. Type annotations aside, none imports one before it.
 PARTS = """
     kg tl _report pl get pp datasets io
-    model _evaluation _attribution _estimators _tasks _batching _dataset _anndata _encoder nn _priors _base
+    model _ranking _evaluation _attribution _estimators _compose _learners _predictor _tasks _batching
+    _checks _data _anndata _encoder nn _priors _base
 """.split()  # noqa: SIM905
+FITTING = ["_estimators", "_compose", "_learners", "_predictor"]
 LIGHT = {"pl", "get", "pp", "datasets", "io"}
 MAY_IMPORT_ONLY = {
     "nn": {"nn", "_base", "torch", "numba", "llvmlite", "numpy"},  # llvmlite is numba's compiler.
     "_priors": {"_priors", "_base", "numpy", "pandas", "scipy"},
 }
 MUST_NOT_IMPORT = {
-    **dict.fromkeys(LIGHT, ("model", "_estimators", "_tasks", "_batching", "nn", "torch")),
-    **dict.fromkeys(["_evaluation", "_estimators", "_tasks", "_batching"], ("anndata", "mudata")),
-    "_dataset": ("_encoder", "nn", "torch"),  # It knows no model.
+    **dict.fromkeys(LIGHT, ("model", *FITTING, "_tasks", "_batching", "nn", "torch")),
+    **dict.fromkeys(["_ranking", "_evaluation", *FITTING, "_tasks", "_batching"], ("anndata", "mudata")),
+    **dict.fromkeys(["_checks", "_data"], ("_encoder", "nn", "torch")),  # They know no model.
 }
 
 
@@ -66,6 +69,22 @@ def test_every_part_has_its_place():
     assert found == {*PARTS, "__init__"}
 
 
+def test_no_files_import_each_other_in_a_circle_even_for_annotations():
+    paths = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    imports = {name: set() for name in paths}
+    for name, path in paths.items():
+        package = path.relative_to(ROOT.parent).parent.parts
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                start = package[: len(package) + 1 - node.level] if node.level else []
+                source = ".".join(filter(None, [*start, node.module]))
+                modules = [f"{source}.{alias.name}" for alias in node.names]
+                imports[name] |= {module if module in paths else source for module in modules} & set(paths) - {name}
+    assert "scbinn._data._setup" in imports["scbinn._data._targets"]
+    graphlib.TopologicalSorter(imports).prepare()
+
+
 def test_only_the_encoder_lies_loose_at_the_top():
     assert {path.name for path in ROOT.glob("*.py")} == {"__init__.py", "_encoder.py"}
 
@@ -78,7 +97,7 @@ def files_matching(pattern, part=""):
 def test_scvi_tools_and_lightning_each_have_one_file():
     assert files_matching(r"^\s*(from|import) scvi\b") == {"model/_scvi.py"}
     with_lightning = files_matching(r"^\s*(from|import) lightning\b")
-    assert {path for path in with_lightning if not path.startswith("kg/")} == {"_estimators/_processes.py"}
+    assert {path for path in with_lightning if not path.startswith("kg/")} == {"_learners/_network/_processes.py"}
 
 
 @pytest.mark.parametrize("part", ["tl", "get", "pl"])
@@ -89,8 +108,8 @@ def test_public_functions_use_nothing_private_of_the_model(part):
 
 def test_no_code_but_the_reading_of_labels_asks_which_task_it_has():
     assert files_matching('(==|!=) "(classification|regression|survival)"') == {
-        "_dataset/_setup.py",
-        "_dataset/_targets.py",
+        "_checks/_setup.py",
+        "_data/_targets.py",
     }
 
 

@@ -21,11 +21,15 @@ class Encoder:
     mask_key
         The key that `pp.pathway_masks` wrote.
     linear_path
-        Whether a linear model is solved first and written into the masks. The blocks below then learn what it leaves,
-        and count only as far as held-out groups support them. Predictions are calibrated on those groups.
+        Whether a linear model is solved, calibrated on held-out groups and written into the masks. The fields below,
+        but for `cells`, describe the network beside it.
+    needs_network
+        Whether the model has a network even if held-out groups do not support one. Naming an operator or a control
+        mask, or leaving the linear path out, asks for one too.
     conv
         How a block mixes a cell with its neighbours: by graph convolution, by attention, by a learned message for each
-        unit, or with `None` not at all. "auto" is "gcn" if the setup has a graph, and else `None`.
+        unit, or with `None` not at all. "auto" is "gcn" if the setup has a graph, and else `None`, and does not ask
+        for a network.
     n_heads
         The number of attention heads. Each has its own copy of every unit.
     keep_own
@@ -68,6 +72,7 @@ class Encoder:
     mask_key: str = "reactome"
     _: KW_ONLY
     linear_path: bool = True
+    needs_network: bool = False
     conv: Conv = "auto"
     n_heads: int = 1
     keep_own: bool = True
@@ -87,6 +92,7 @@ class Encoder:
         if not isinstance(self.mask_key, str):
             raise TypeError(f"mask_key must be the key that pp.pathway_masks wrote, not {described(self.mask_key)}.")
         check_choice("linear_path", self.linear_path, [True, False])
+        check_choice("needs_network", self.needs_network, [True, False])
         if callable(self.conv):
             raise TypeError(
                 "An Encoder is saved as plain text, so conv must be 'gcn', 'gat', 'mpnn' or None. For a layer of "

@@ -6,7 +6,7 @@ import pytest
 from helpers import clinic, patients, prepare, quick, tissue
 
 import scbinn as sb
-from scbinn._dataset import Setup
+from scbinn._data import Setup, read_targets
 
 setup = sb.model.BINN.setup_anndata
 
@@ -16,7 +16,7 @@ def targets(labels, dtype=None, **options):
     adata = tissue()
     adata.obs["y"] = pd.Series(list(labels) * 160, dtype=dtype)[:160].set_axis(adata.obs_names)
     setup(adata, labels_key="y", **options)
-    return Setup.read(adata).read_targets(adata)
+    return read_targets(adata, Setup.read(adata))
 
 
 @pytest.mark.parametrize("dtype", [object, "category"])
@@ -49,7 +49,7 @@ def test_class_numbers_stay_classes_in_a_subset_without_gaps():
     adata.obs["y"] = np.resize([0, 1, 2, np.nan], 160)
     setup(adata, labels_key="y")
     labelled = adata[adata.obs["y"].notna()]
-    assert Setup.read(labelled).read_targets(labelled).classes == [0, 1, 2]
+    assert read_targets(labelled, Setup.read(labelled)).classes == [0, 1, 2]
 
 
 @pytest.mark.parametrize("labels", [["a", "b", "None"], ["a", "None"], ["none", "mild", "severe"], ["EU", "AS", "NA"]])

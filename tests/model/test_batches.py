@@ -11,8 +11,8 @@ from scipy import sparse
 import scbinn as sb
 from scbinn._attribution import _cell_scores
 from scbinn._base.threads import using_threads
-from scbinn._batching import Coverage, MemoryEstimate, Scope, SpillStore, _memory, plan_batches
-from scbinn._dataset import Setup, _matrix, read_dataset
+from scbinn._batching import MemoryEstimate, SpillStore, _memory, plan_batches
+from scbinn._data import Coverage, Scope, Setup, _matrix, read_dataset
 
 ENCODERS = [
     sb.Encoder(conv=None),
@@ -40,7 +40,7 @@ def test_batched_results_equal_the_whole_graphs(adata, encoder, batch_size):
         )
 
 
-@pytest.mark.parametrize("encoder", [sb.Encoder(**NO_NOISE), sb.Encoder(conv="gat", **NO_NOISE)])
+@pytest.mark.parametrize("encoder", [sb.Encoder(conv=conv, **NO_NOISE) for conv in ["gcn", "gat"]])
 def test_an_epoch_of_batches_has_the_whole_graphs_loss(adata, encoder):
     whole, batched = (train(adata, encoder, lr=1e-12, max_epochs=1, batch_size=size).history for size in (None, 20))
     pd.testing.assert_frame_equal(batched, whole, atol=1e-5)
@@ -156,7 +156,7 @@ def test_values_on_disk_stay_there(tmp_path, monkeypatch):
     adata.write_h5ad(tmp_path / "data.h5ad")
     monkeypatch.setattr(_memory, "MIN_BUDGET_BYTES", 0)
     monkeypatch.setattr(_matrix, "_CHUNK_VALUES", 100_000)
-    monkeypatch.setattr("scbinn._dataset._preprocessor._MAX_VALUES", 100_000)
+    monkeypatch.setattr("scbinn._data._preprocessor._MAX_VALUES", 100_000)
     backed = ad.read_h5ad(tmp_path / "data.h5ad", backed="r")
     tracemalloc.start()
     with using_threads(1):  # Each thread holds a chunk.

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import scbinn as sb
 from scbinn._anndata.masks import read_hierarchy
-from scbinn._estimators._controls import control_hierarchy
+from scbinn._predictor._controls import control_hierarchy
 
 
 @pytest.fixture
@@ -104,7 +104,9 @@ def test_saved_models_of_every_design_predict_explain_and_retrain_the_same(setup
     model.save(tmp_path)
     loaded = sb.model.BINN.load(tmp_path, mdata)
     assert repr(loaded) == repr(model)
-    pd.testing.assert_frame_equal(loaded.history, model.history, check_exact=True)
+    pd.testing.assert_frame_equal(sb.get.branches(loaded), sb.get.branches(model))
+    if model.module.network is not None:
+        pd.testing.assert_frame_equal(loaded.history, model.history, check_exact=True)
     pd.testing.assert_frame_equal(loaded.predict(), model.predict(), check_exact=True)
     for key, each in [("a", model), ("b", loaded)]:
         sb.tl.attribute(mdata, each, key_added=key, n_steps=32)

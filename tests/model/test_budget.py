@@ -1,4 +1,4 @@
-"""The default fit spends steps on the nonlinear path only where they may pay, and no more for more cells."""
+"""The default fit spends steps on a network only where they may pay, and no more for more cells."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,10 @@ from sklearn.metrics import roc_auc_score
 
 import scbinn as sb
 from scbinn._batching import _planning, plan_minibatches
-from scbinn._dataset import Setup
-from scbinn._estimators import ModelOptions, _loop, _subsample, read_architecture, read_training_data
+from scbinn._data import Setup
+from scbinn._estimators import _subsample, read_architecture, read_training_data
+from scbinn._learners._network import _loop
+from scbinn._predictor import ModelOptions
 
 
 def simulated(signal, setup=(), **options):
@@ -31,10 +33,9 @@ def steps(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"effect": 0}, {"n_cells": 600}])
-def test_a_linear_or_absent_signal_takes_few_steps(options, steps):
+def test_a_linear_or_absent_signal_takes_no_step(options, steps):
     model = sb.tl.train(simulated("niche", **options), progress_bar=False)
-    assert (len(steps), model.module.has_nonlinear_path) == (12, False)
-    assert max(steps) <= 512
+    assert (steps, model.module.network) == ([], None)
 
 
 def test_an_interaction_is_learned_beside_a_graph_that_has_nothing_to_do_with_it(steps):

@@ -74,7 +74,7 @@ def test_among_four_donors_a_state_is_not_taken_for_abundance_nor_called_signifi
 def test_terms_that_score_nothing_are_not_drawn():
     adata = cohort("abundance")
     model = fit(adata)
-    model.module.linear_paths["0"].coefficients.zero_()
+    model.module.paths["0"].coefficients.zero_()
     sb.tl.attribute(adata, model)
     assert np.count_nonzero([bar.get_width() == 0 for bar in sb.pl.attribution(adata).patches]) <= 1  # unannotated
     assert not any("Interferon" in text.get_text() for text in sb.pl.sankey(adata).texts)

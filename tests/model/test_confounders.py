@@ -11,15 +11,10 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 import scbinn as sb
-from scbinn._dataset import Setup
-from scbinn._estimators import (
-    FitOptions,
-    ModelOptions,
-    NetworkEstimator,
-    baselines_for,
-    read_architecture,
-    read_training_data,
-)
+from scbinn._data import Setup
+from scbinn._estimators import BINNEstimator, baselines_for, read_architecture, read_training_data
+from scbinn._learners import FitOptions
+from scbinn._predictor import ModelOptions
 
 BINN = sb.model.BINN
 COVARIATES = {"continuous_covariate_keys": ["age"], "categorical_covariate_keys": ["sex"]}
@@ -72,7 +67,7 @@ def test_nothing_fitted_depends_on_held_out_labels(labels):
         dataset = read_training_data(data, setup, architecture)
         options = FitOptions(max_epochs=2, progress_bar=False)
         estimators = [
-            NetworkEstimator(architecture, options),
+            BINNEstimator(architecture, options),
             *baselines_for(dataset, architecture, options, {}, None).values(),
         ]
         return [estimator.fit(dataset, ~held_out).predict(dataset, held_out) for estimator in estimators]
@@ -229,7 +224,7 @@ def test_a_mudata_with_gaps_is_adjusted_and_saved(tmp_path):
     mdata["rna"].obs["run"] = np.arange(mdata.n_obs) // 80
     model = quick(prepare_cite(mdata, batch_key="run", continuous_covariate_keys=["age"], cell_type_key="lineage"))
     zscores = (
-        model._read(mdata, False, True).zscores(model.estimator.preprocessor).load(np.ones(mdata.n_obs, bool)).dense()
+        model.estimator.preprocessor.zscores(model._read(mdata, False, True)).load(np.ones(mdata.n_obs, bool)).dense()
     )
     is_protein = np.char.startswith(model.get_var_names(), "prot:")
     assert not zscores[:30, is_protein].any()

@@ -10,10 +10,10 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 import scbinn as sb
-from scbinn._dataset import Targets
-from scbinn._estimators._elastic_net import ElasticNet
-from scbinn._estimators._linear_path import TableDesign
-from scbinn._estimators._standardizing import Standardizer
+from scbinn._data import Targets
+from scbinn._estimators._baselines._standardizing import Standardizer
+from scbinn._learners import Matrix
+from scbinn._learners._elastic_net._path import ElasticNet
 from scbinn._tasks import make_task
 
 
@@ -28,7 +28,7 @@ def fits(targets, x, l1_ratio, *, rows=None, offsets=None):
     task = make_task(targets.task, "y", targets.classes)
     parts = [rows & (np.arange(len(x)) % 3 != fold) for fold in range(4)]
     objectives = [task.objective(targets, part, rows) for part in parts]
-    design = TableDesign(x[rows], np.ones(rows.sum(), dtype=bool))
+    design = Matrix.of_table(x[rows], np.ones(rows.sum(), dtype=bool))
     return ElasticNet(design, objectives, len(task.columns), l1_ratio, rows=rows, offsets=offsets), parts, objectives
 
 

@@ -10,9 +10,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 from torch.testing import assert_close
 
 import scbinn as sb
-from scbinn._estimators._inner_folds import InnerFolds
-from scbinn._estimators._linear_path import _candidates, _design, _ridge
-from scbinn._estimators._linear_path._design import TableDesign
+from scbinn._data import Splits, View
+from scbinn._estimators import _candidates
+from scbinn._learners import LeastSquares, Matrix
+from scbinn._learners import Ridge as OurRidge
+from scbinn._learners._ridge import _lanczos
 from scbinn.nn import SparseTiles, _ops, plain_torch
 
 
@@ -29,29 +31,28 @@ def fit(adata, **options):
 
 @pytest.mark.parametrize("shape", [(60, 8), (18, 100)])
 def test_every_penalty_and_fold_is_scikit_learns_ridge(shape, monkeypatch):
-    monkeypatch.setattr(_ridge, "_TOLERANCE", 0)
+    monkeypatch.setattr(_lanczos, "_TOLERANCE", 0)
     rng = np.random.default_rng(0)
     n_cases, n_columns = shape
     x = rng.normal(size=shape) + 1
     y = x[:, :2] + rng.normal(size=(n_cases, 2))
     prior_sd = rng.uniform(0.5, 2, n_columns)
-    everyone = np.ones(n_cases, dtype=bool)
-    folds = InnerFolds(everyone, np.arange(n_cases) % 3, np.arange(n_cases), np.arange(n_cases), by_group=False)
-    weights = np.column_stack(folds.training_sets()) * rng.uniform(0.5, 2, (n_cases, 1))
+    cases = np.arange(n_cases)
+    fold_of = cases % 3
+    fits = [fold_of != fold for fold in range(4)]
+    splits = Splits(fold_of, cases, fits, [View(fits[3], 3, cases, fold_of)])
+    weights = np.column_stack(fits) * rng.uniform(0.5, 2, (n_cases, 1))
     weights /= weights.sum(axis=0)
     responses = torch.tensor(y).float()[:, None].repeat(1, 4, 1)
-    problem = _ridge.LeastSquares(folds, torch.tensor(weights).float(), responses, None)
-    beside = rng.uniform(size=(n_columns, 4)).round()
-    path = _ridge.Ridge(TableDesign(x, everyone), problem).paths([beside, np.tile(prior_sd[:, None], 4)])[1]
-
-    for place, share in enumerate(_ridge._PENALTIES.tolist()):
+    problem = LeastSquares(splits, torch.tensor(weights).float(), responses, None).among(fits[3])
+    path = OurRidge(Matrix.of_table(x), problem).path(np.tile(prior_sd[:, None], 4))
+    for fitted, share in zip(path, _lanczos._PENALTIES.tolist(), strict=True):
         penalty = share * (x * prior_sd).var(axis=0).sum()
         *inner, whole = (Ridge(penalty).fit(x * prior_sd, y, each) for each in weights.T)
-        np.testing.assert_allclose(path.coefficients[place], whole.coef_.T * prior_sd[:, None], atol=2e-3)
+        np.testing.assert_allclose(fitted.terms.linear[""].weights[:, 0], whole.coef_.T * prior_sd[:, None], atol=2e-3)
         for fold, ridge in enumerate(inner):
-            left_out = folds.fold_of == fold
-            expected = ridge.predict(x[left_out] * prior_sd) - weights[:, fold] @ y
-            np.testing.assert_allclose(path.out_of_fold[place, left_out], expected, atol=5e-3)
+            expected = ridge.predict(x[fold_of == fold] * prior_sd) - weights[:, fold] @ y
+            np.testing.assert_allclose(fitted.views[0][fold_of == fold], expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("n_lanes", [1, 16, 35])
@@ -60,11 +61,11 @@ def test_every_penalty_and_fold_is_scikit_learns_ridge(shape, monkeypatch):
 def test_products_with_a_table_equal_torchs(n_rows, n_lanes, columns):
     torch.manual_seed(0)
     table = torch.randn(n_rows, 9)
-    design = TableDesign(table.numpy(), np.ones(n_rows, dtype=bool)).among(torch.tensor(columns))
+    design = Matrix.of_table(table.numpy(), np.ones(n_rows, dtype=bool)).among(torch.tensor(columns))
     weights = torch.randn(len(columns), n_lanes)
     by_row = torch.randn(n_rows, n_lanes)
-    np.testing.assert_allclose(design.times(weights), table[:, columns] @ weights, atol=1e-5)
-    np.testing.assert_allclose(design.transposed_times(by_row), table[:, columns].T @ by_row, atol=1e-4)
+    np.testing.assert_allclose(design.matmat(weights), table[:, columns] @ weights, atol=1e-5)
+    np.testing.assert_allclose(design.rmatmat(by_row), table[:, columns].T @ by_row, atol=1e-4)
 
 
 @pytest.mark.parametrize("n_lanes", [1, 7, 16, 35])
@@ -131,30 +132,20 @@ def test_a_graph_that_misleads_is_not_averaged_over():
     adata = tissue()
     adata.obsm["spatial"] = np.random.default_rng(1).random((160, 2))
     model = fit(prepare(adata))
-    own, *averaged = model.module.linear_paths["0"].coefficients.abs().sum(dim=(0, 2))
+    own, *averaged = model.module.paths["0"].coefficients.abs().sum(dim=(0, 2))
     assert sum(averaged) < 0.1 * own
 
 
 @pytest.mark.parametrize(("signal", "is_kept"), [("niche", False), ("interaction", True)])
-def test_the_nonlinear_path_is_kept_only_where_it_adds(signal, is_kept):
+def test_the_network_is_kept_only_where_it_adds(signal, is_kept):
     adata = simulated(signal, n_cells=100, effect=1.5)
     model = sb.tl.train(adata, progress_bar=False)
     sb.tl.attribute(adata, model, target="case")
     planted = set(adata.var["planted"]) - {""}
     assert set(sb.get.attributions(adata).index[: len(planted)]) == planted
-    assert model.module.has_nonlinear_path == is_kept
+    assert (model.module.network is not None) == is_kept
     assert model.held_out.loc["BINN", "auroc"] > 0.9
     assert (model.held_out.loc["Linear path", "auroc"] < 0.7) == is_kept
-
-
-def test_a_graph_network_is_not_trusted_on_the_word_of_one_section(caplog):
-    adata = simulated("interaction", n_donors=2, n_cells=800, effect=1.5)
-    adata = adata[adata.obs["donor"] == "D1"].copy()
-    sb.pp.spatial_neighbors(adata, library_key="donor")
-    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor", graph_key="spatial")
-    assert not sb.tl.train(adata, progress_bar=False).module.has_nonlinear_path
-    assert "No 'donor' can be held out whole" in caplog.text
-    assert sb.tl.train(adata, sb.Encoder(conv=None), progress_bar=False).module.has_nonlinear_path
 
 
 def test_a_shared_gene_credits_the_pathway_that_the_data_support():
@@ -202,5 +193,5 @@ def test_copying_the_selected_columns_changes_no_prediction(budget, monkeypatch)
     options = {"n_top_features": 60, "batch_size": 100, "max_epochs": 1}
     monkeypatch.setattr(_candidates, "storage_budget", lambda _: budget)
     copied = train(adata, **options).predict()
-    monkeypatch.setattr(_design.Design, "among", lambda design, columns: _design._SomeColumns(design, columns))
+    monkeypatch.setattr(Matrix, "among", lambda matrix, columns: replace(matrix, columns=columns))
     np.testing.assert_allclose(copied, train(adata, **options).predict(), atol=1e-4)

@@ -21,7 +21,7 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 import scbinn as sb
-from scbinn._dataset._scaler import Scaler
+from scbinn._data._scaler import Scaler
 
 PLAIN = sb.Encoder(conv=None)
 BY_CELL = {"labels_key": "lineage", "sample_key": None, "group_key": "donor", "within": "donor"}

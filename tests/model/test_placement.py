@@ -3,11 +3,13 @@ import multiprocessing
 import numpy as np
 import pytest
 import torch
-from helpers import BRANCHES, NETWORK_ALONE, cite_seq, prepare, prepare_cite, tissue, train
+from helpers import BRANCHES, NETWORK_ALONE, WITH_NETWORK, cite_seq, prepare, prepare_cite, tissue, train
 from mock_gpu import GPU, MockGPU
 
 import scbinn as sb
-from scbinn._estimators import FitOptions, _loop, _seed, _training
+from scbinn._learners import FitOptions
+from scbinn._learners._network import _loop, _training
+from scbinn._predictor import _seed
 
 
 @pytest.fixture
@@ -85,7 +87,7 @@ def test_the_defaults_small_batches_are_planned_for_the_devices_memory(adata, gp
 
     monkeypatch.setattr(_training, "plan_minibatches", recording)
     with gpu:
-        sb.tl.train(adata, accelerator="gpu", progress_bar=False)
+        sb.tl.train(adata, WITH_NETWORK, accelerator="gpu", progress_bar=False)
     assert limits == [FitOptions(accelerator="gpu").device_bytes]
     assert limits[0] <= 2**30
 

@@ -92,7 +92,7 @@ def test_threads_that_train_at_once_get_what_their_seed_means(adata):
 TERMINATED = """
 import signal
 from helpers import prepare, tissue, train
-from scbinn._estimators._loop import TrainingLoop
+from scbinn._learners._network._loop import TrainingLoop
 
 TrainingLoop.step = lambda *_: signal.raise_signal(signal.SIGTERM)
 train(prepare(tissue()))

@@ -50,7 +50,8 @@ def test_pooling_ignores_the_order_of_cells_and_repeating_all_of_a_donors(pool):
 
 @pytest.mark.parametrize("within", [("lineage", "donor"), None])
 @pytest.mark.parametrize(
-    "encoders", [BRANCHES, {"all": sb.Encoder.paper(conv="gat"), "B": replace(BRANCHES["B"], conv=None)}]
+    "encoders",
+    [branches(needs_network=True), {"all": sb.Encoder.paper(conv="gat"), "B": replace(BRANCHES["B"], conv=None)}],
 )
 def test_batches_of_samples_give_the_whole_cohorts_results(encoders, within):
     adata = donors(within=within)

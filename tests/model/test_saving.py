@@ -4,20 +4,22 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import train
+from helpers import WITH_NETWORK, train
 
 import scbinn as sb
 
 load = sb.model.BINN.load
 
 
-@pytest.mark.parametrize("encoder", [sb.Encoder(), sb.Encoder(conv=None), sb.Encoder.paper(conv="gat", n_heads=2)])
+@pytest.mark.parametrize("encoder", [sb.Encoder(), WITH_NETWORK, sb.Encoder.paper(conv="gat", n_heads=2)])
 def test_a_loaded_model_predicts_and_explains_the_same(adata, encoder, tmp_path):
     model = train(adata, encoder)
     model.save(tmp_path / "new" / "model")
     loaded = load(tmp_path / "new" / "model", adata[:, ::-1].copy())
     pd.testing.assert_frame_equal(loaded.predict(), model.predict(), check_exact=True)
-    pd.testing.assert_frame_equal(loaded.history, model.history, check_exact=True)
+    pd.testing.assert_frame_equal(sb.get.branches(loaded), sb.get.branches(model))
+    if model.module.network is not None:
+        pd.testing.assert_frame_equal(loaded.history, model.history, check_exact=True)
     for key, each in [("a", model), ("b", load(str(tmp_path / "new" / "model")))]:
         sb.tl.attribute(adata, each, key_added=key)
     pd.testing.assert_frame_equal(sb.get.flows(adata, key="a"), sb.get.flows(adata, key="b"), check_exact=True)
@@ -27,7 +29,7 @@ def test_the_folder_is_json_and_plain_arrays(model, tmp_path):
     model.save(tmp_path)
     lock, arrays, description = sorted(tmp_path.iterdir())
     assert lock.name == ".lock"
-    assert json.loads(description.read_text())["format_version"] == 2
+    assert json.loads(description.read_text())["format_version"] == 3
     with np.load(arrays, allow_pickle=False) as stored:
         assert {value.dtype.kind for value in stored.values()} == {"f", "i"}
     with pytest.raises(ValueError, match="loaded without data"):

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scvi
-from helpers import clinic, patients, prepare, quick, quick_cv, tissue, train
+from helpers import WITH_NETWORK, clinic, patients, prepare, quick, quick_cv, tissue, train
 from lightning.pytorch.callbacks import Callback, EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from pandas.testing import assert_frame_equal
 from scvi.model.base import BaseModelClass
 
 import scbinn as sb
-from scbinn._estimators._loop import TrainingLoop
+from scbinn._learners._network._loop import TrainingLoop
 from scbinn.model import BINN
 
 BLOCKS_ALONE = sb.Encoder(linear_path=False)
@@ -90,7 +90,7 @@ def test_indices_pick_rows_of_the_whole_graph(model):
 
 
 def test_indices_pick_whole_samples(mdata):
-    model = quick(mdata)
+    model = quick(mdata, WITH_NETWORK)
     cells = np.r_[60:80, 0:20]
     assert_frame_equal(model.predict(indices=cells), model.predict().loc[["D3", "D0"]])
     assert_frame_equal(model.get_attention(indices=cells), model.get_attention().iloc[cells])
@@ -144,7 +144,7 @@ class Recorder(Callback):
         self.events.append("end")
 
 
-@pytest.mark.parametrize("encoder", [BLOCKS_ALONE, None])
+@pytest.mark.parametrize("encoder", [BLOCKS_ALONE, WITH_NETWORK])
 def test_callbacks_and_loggers_see_the_run_of_the_history_and_change_nothing(adata, tmp_path, encoder):
     recorder = Recorder()
     model = train(adata, encoder, max_epochs=2, callbacks=[recorder], logger=CSVLogger(tmp_path, name="", version=0))
@@ -167,7 +167,7 @@ def test_the_trials_are_as_short_as_a_run_that_a_callback_stopped(adata, monkeyp
         return progress
 
     monkeypatch.setattr(TrainingLoop, "run", counted)
-    model = quick(adata, max_epochs=50, callbacks=EarlyStopping("train_loss", min_delta=100, patience=2))
+    model = quick(adata, WITH_NETWORK, max_epochs=50, callbacks=EarlyStopping("train_loss", min_delta=100, patience=2))
     assert len(model.history) == 3
     assert len(lengths) > 1
     assert set(lengths) == {3}

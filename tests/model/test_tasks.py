@@ -8,11 +8,11 @@ from sksurv.metrics import concordance_index_censored
 from statsmodels.duration.hazard_regression import PHReg
 
 import scbinn as sb
-from scbinn._dataset import Targets
+from scbinn._data import Targets
 from scbinn._tasks._cox import RiskSets, concordance
 from scbinn._tasks._survival import PartialLikelihood
 
-PLAIN = sb.Encoder(conv=None)
+PLAIN = sb.Encoder(conv=None, needs_network=True)
 
 
 def patients(seed=0, **setup):

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import prepare, tissue, train, weights, with_values
+from helpers import WITH_NETWORK, prepare, tissue, train, weights, with_values
 from scipy import sparse
 from scvi.model.base import BaseModelClass
 from sklearn.metrics import log_loss, roc_auc_score
 
 import scbinn as sb
-from scbinn._estimators._loop import TrainingLoop
+from scbinn._learners._network._loop import TrainingLoop
 
 ENCODERS = [
     sb.Encoder(),
@@ -63,7 +63,7 @@ def test_the_order_of_cells_and_genes_does_not_matter(adata):
 
 
 @pytest.mark.parametrize("group_key", ["patient", None])
-@pytest.mark.parametrize("encoder", [sb.Encoder(), sb.Encoder.paper(conv="gat")])
+@pytest.mark.parametrize("encoder", [WITH_NETWORK, sb.Encoder.paper(conv="gat")])
 def test_training_never_sees_validation_cells(encoder, group_key):
     adata = prepare(tissue())
     sb.pp.neighbors(adata, n_neighbors=5)
@@ -103,7 +103,7 @@ def test_groups_that_cannot_be_spared_are_refused():
     adata.obs["label"] = adata.obs["patient"]
     with pytest.raises(ValueError, match="validation_size=0"):
         train(adata)
-    model = train(adata, validation_size=0)
+    model = train(adata, WITH_NETWORK, validation_size=0)
     assert (len(model.train_indices), model.history.columns.tolist(), model.best_epoch) == (80, ["train_loss"], 8)
 
 
@@ -122,7 +122,7 @@ def test_early_stopping_restores_the_best_weights(adata, encoder):
 def test_batchnorm_holds_the_training_cells_statistics_under_the_final_weights(adata, conv, batch_size):
     model = train(adata, sb.Encoder.paper(conv=conv), batch_size=batch_size)
     seen = []
-    for block in model.module.encoder("reactome").blocks:
+    for block in model.module.network.encoder("reactome").blocks:
         block.norm.register_forward_pre_hook(lambda norm, inputs: seen.append((norm, inputs[0])))
     with sb.nn.plain_torch():
         model.predict(adata[model.train_indices])
@@ -149,15 +149,16 @@ def test_no_batch_is_left_with_one_cell(n_cells, batch_size):
 
 
 def test_a_loss_that_is_not_finite_stops_training_and_keeps_the_old_model(adata):
-    model = train(adata)
+    model = train(adata, WITH_NETWORK)
     before = weights(model)
     with pytest.raises(FloatingPointError, match=r"in epoch \d+\. .* learning rate"):
         model.train(lr=1e30, progress_bar=False)
     np.testing.assert_array_equal(weights(model), before)
 
 
-def test_an_interrupt_keeps_the_best_weights_so_far(adata, monkeypatch):
-    expected, step = weights(train(adata, max_epochs=4)), TrainingLoop.step
+@pytest.mark.parametrize("encoder", [WITH_NETWORK, sb.Encoder(linear_path=False)])
+def test_an_interrupt_keeps_the_best_weights_so_far(adata, monkeypatch, encoder):
+    expected, step = train(adata, encoder, max_epochs=4).module.network.state_dict(), TrainingLoop.step
 
     def interrupted_step(loop, batch):
         if len(loop.progress.history) == 4:
@@ -167,12 +168,13 @@ def test_an_interrupt_keeps_the_best_weights_so_far(adata, monkeypatch):
     monkeypatch.setattr(TrainingLoop, "step", interrupted_step)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        model = train(adata, max_epochs=50)
+        model = train(adata, encoder, max_epochs=50)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)
     assert len(model.history) == 4
-    np.testing.assert_array_equal(weights(model), expected)
+    torch.testing.assert_close(model.module.network.state_dict(), expected, rtol=0, atol=0)
+    assert np.isfinite(model.predict()).all(axis=None)
 
 
 def test_training_shows_a_bar_and_writes_no_files(adata, capsys, tmp_path, monkeypatch):

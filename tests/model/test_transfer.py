@@ -10,8 +10,8 @@ from scipy import sparse, stats
 from sklearn.metrics import log_loss, r2_score
 
 import scbinn as sb
-from scbinn._dataset import Scaler
-from scbinn._dataset._depth import expected_logs
+from scbinn._data import Scaler
+from scbinn._data._depth import expected_logs
 from scbinn._priors import antibody_targets
 
 BINN = sb.model.BINN

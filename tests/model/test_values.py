@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 import scbinn as sb
-from scbinn._dataset import _matrix
-from scbinn._dataset._scaler import Scaler
+from scbinn._data import _matrix
+from scbinn._data._scaler import Scaler
 
 
 def untidy(x):
@@ -234,7 +234,7 @@ def test_corrected_counts_are_counts():
 
 
 def test_row_starts_that_are_wider_than_the_columns(monkeypatch):
-    monkeypatch.setattr("scbinn._dataset._matrix._MAX_SAMPLED_ROWS", 50)
+    monkeypatch.setattr("scbinn._data._matrix._MAX_SAMPLED_ROWS", 50)
     wide = tissue()
     wide.X.indptr = wide.X.indptr.astype(np.int64)
     expected = train(prepare(tissue()), max_epochs=1).predict()

@@ -193,7 +193,7 @@ def test_branches_have_the_networks_sizes(mdata, tmp_path):
     model = sb.model.BINN(mdata, encoders, n_hidden=9)
     table, ax = sb.get.branches(model), sb.pl.branches(model)
     for name, row in table.iterrows():
-        widths = [block.linear.out_features for block in model.module.encoder(name).blocks]
+        widths = [block.linear.out_features for block in model.module.network.encoder(name).blocks]
         assert widths == [row["n_heads"] * width for width in row["widths"]]
         assert {f"Level {level}\n{width}" for level, width in enumerate(row["widths"], 1)} <= set(texts(ax))
     assert {"Embedding\n7", "Embedding\n32", "Pooling\nmax", "Fusion MLP\n9 hidden"} <= set(texts(ax))
@@ -216,7 +216,7 @@ def test_a_nonlinear_path_that_was_left_out_is_not_drawn():
     adata = patients(n_rows=60)
     sb.model.BINN.setup_anndata(adata, labels_key="grade", task="ordinal")
     model = quick(adata)
-    assert not model.module.has_nonlinear_path
+    assert model.module.network is None
     boxes = ["Features\n60", "Linear path\nover pathways", "Weighted\nsum", "grade\n3 classes\nper row"]
     assert texts(sb.pl.branches(model))[2:] == boxes
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
-from helpers import patients, quick, quick_cv
+from helpers import WITH_NETWORK, patients, quick, quick_cv
 from matplotlib.text import Text
 
 import scbinn as sb
@@ -25,7 +25,7 @@ PLOTS = {
     "cv_scores": lambda of, ax: sb.pl.cv_scores(of.cv, ax=ax),
     "cv_table": lambda of, ax: sb.pl.cv_table(of.cv, ax=ax),
     "dotplot": lambda of, ax: sb.pl.dotplot(of.explained, "cell_type", ax=ax),
-    "history": lambda of, ax: sb.pl.history(of.model, ax=ax),
+    "history": lambda of, ax: sb.pl.history(of.network, ax=ax),
     "homophily": lambda of, ax: sb.pl.homophily(of.tissue, "cell_type", graph_key="spatial", ax=ax),
     "kaplan_meier": lambda of, ax: sb.pl.kaplan_meier(of.survival, n_groups=3, ax=ax),
     "precision_recall": lambda of, ax: sb.pl.precision_recall(of.cv, ax=ax),
@@ -62,6 +62,7 @@ def results(explained):
     cv = quick_cv(tissue, n_folds=2, baselines=True)
     sb.model.BINN.setup_anndata(tissue, labels_key="label", group_key="donor")
     model = quick(tissue, max_epochs=5)
+    network = quick(tissue, WITH_NETWORK, max_epochs=5)
     sb.tl.attribute(tissue, model, target="case")
     cohort = patients(n_rows=60)
     sb.model.BINN.setup_anndata(cohort, labels_key="event", time_key="time")

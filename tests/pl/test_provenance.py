@@ -22,7 +22,7 @@ def words(plot, adata, model):
 @pytest.mark.parametrize("plot", PLOTS)
 def test_a_plot_says_whether_it_shows_training_rows(plot, adata):
     model = train(adata, validation_size=0)
-    assert "Training data; held-out AUROC" in words(plot, adata, model)
+    assert "Training data, linear model; held-out AUROC" in words(plot, adata, model)
     new = words(plot, prepare(tissue(seed=1)), model)  # Under the same names.
     assert "No training data" in new
     assert "CHANCE" not in new

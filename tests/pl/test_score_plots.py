@@ -13,11 +13,12 @@ ODD = r"$\nope$ <i> & co"
 RANKING = pd.DataFrame(
     {
         "name": [ODD, "b", "c", "d"],
-        "score": [2, -1, 0.5, 0.1],
+        "effect": [2, -1, 0.5, 0.1],
         "ci_low": [1, np.nan, -0.1, 0],
         "ci_high": [3, np.nan, 1.1, 0.2],
-        "null": [0.3, 0.2, 0.4, np.nan],
-        "padj": [0.01, 0.04, 0.05, np.nan],
+        "direction": ["up", "down", "up", "up"],
+        "explained_by": "",
+        "padj": [0.01, 0.04, 0.045, 0.05],
         "genes": [r"A, $\B$, C, D", np.nan, "E", ""],
         "target": r"$\sick$",
     }
@@ -111,13 +112,12 @@ def test_a_mudata_is_drawn_from_its_modalities():
     np.testing.assert_allclose(dots.get_array(), sb.get.attributions_by(mdata, "lineage", terms="ifn")["score"])
 
 
-def test_a_ranking_of_the_first_release_shows_intervals_and_what_is_significant():
-    ax = sb.pl.ranking(RANKING, n_top=3)
+def test_a_ranking_shows_its_findings_with_their_intervals():
+    ax = sb.pl.ranking(RANKING)
     assert [bar.get_width() for bar in ax.patches] == [2, -1, 0.5]
     assert [to_hex(bar.get_facecolor()) for bar in ax.patches[:2]] == [TOWARDS, AGAINST]
-    assert [label.get_text().endswith("*") for label in ax.get_yticklabels()] == [True, True, False]
+    assert [label.get_text().endswith("*") for label in ax.get_yticklabels()] == [True] * 3
     np.testing.assert_allclose(ax.collections[0].get_segments(), [[(1, 0), (3, 0)], [(-0.1, 2), (1.1, 2)]])
-    assert ax.lines[0].get_xydata().tolist() == [[0.3, 0], [0.2, 1], [0.4, 2]]
     assert [text.get_text() for text in ax.texts] == [r"A, \$\B\$, C", "", "E"]
     assert "sick" in ax.get_xlabel()
     with pytest.raises(ValueError, match="lacks 'padj'"):

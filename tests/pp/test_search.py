@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from scbinn._dataset import _search
+from scbinn._data import _search
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

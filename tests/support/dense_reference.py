@@ -70,7 +70,7 @@ class DenseLinearPath:
     """The first branch's linear path, layer by layer along the first class's routes, with a dense graph."""
 
     def __init__(self, network, masks, edge_index):
-        self.network, self.path = network, network.linear_paths["0"]
+        self.network, self.path = network, network.paths["0"]
         self.layers = [torch.zeros_like(mask) for mask in masks]
         for layer, mask, shares in zip(self.layers, masks, self.path.shares(0), strict=True):
             layer[mask.bool()] = shares
@@ -88,4 +88,4 @@ class DenseLinearPath:
     def outputs(self, lanes, nonlinear):
         by_hops = (lanes.sum(dim=2).unflatten(2, self.path.bias.shape) + self.path.bias).unbind(2)
         linear = sum(self.mean.matrix_power(hops) @ scores for hops, scores in enumerate(by_hops))
-        return self.network.intercepts + linear + self.network.nonlinear_weight * nonlinear
+        return self.network.intercepts + linear + self.network.network_weight * nonlinear

@@ -20,6 +20,7 @@ SETS = {
 GENES = [gene for genes in SETS.values() for gene in genes] + ["JCHAIN", "MALAT1"]
 NO_NOISE = {"dropout": 0, "gene_dropout": 0}
 NETWORK_ALONE = NO_NOISE | {"linear_path": False}
+WITH_NETWORK = sb.Encoder(needs_network=True)
 
 
 def small_ontology(names=None):
@@ -140,7 +141,7 @@ def patients(seed=0, n_rows=300, n_genes=60):
 
 
 def quick(data, encoder=None, **options):
-    """Train with next to no nonlinear path."""
+    """Train any network for one epoch only."""
     return sb.tl.train(data, encoder, **{"max_epochs": 1, "progress_bar": False} | options)
 
 
@@ -184,3 +185,7 @@ def outside_file(path):
 def stored_scores(data, slot):
     """Return an entry of `obsm` that `tl.attribute` wrote, with its columns' names."""
     return read_frame(data, *slot.rsplit("_", 1))
+
+
+def caption(ax):
+    return " ".join(text.get_text() for text in ax.texts)

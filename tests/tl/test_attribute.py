@@ -11,8 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import scbinn as sb
-from scbinn._estimators import _two_paths
-from scbinn._estimators._blending import Blend
+from scbinn._estimators import _recipe
 
 ENCODERS = [
     sb.Encoder(conv=None),
@@ -31,7 +30,7 @@ def three_classes(encoder):
     adata = prepare(with_values(adata, np.log1p(adata.X.toarray())), labels_key="zone")
     mean = adata.X[adata.obs["zone"] != "core"].mean(axis=0)
     with pytest.MonkeyPatch.context() as patch:  # Both paths count, whatever the held-out cells say.
-        patch.setattr(_two_paths, "blend", lambda folds, linear, *_: Blend(0.8, 1.5, linear))
+        patch.setattr(_recipe, "is_supported", lambda *_: True)
         model = train(adata, encoder, max_epochs=30, validation_size=0)
     return adata, model, with_values(adata, np.tile(mean, (50, 1)))
 
@@ -67,10 +66,10 @@ class WholeGraph(nn.Module):
         super().__init__()
         masks = [torch.tensor(mask.toarray()).float() for mask in sb.get.masks(adata[:, model.get_var_names()])]
         self.blocks = dense_blocks(
-            model.module.encoder("reactome"), masks, "gcn" if encoder.conv == "auto" else encoder.conv
+            model.module.network.encoder("reactome"), masks, "gcn" if encoder.conv == "auto" else encoder.conv
         )
         self.levels = nn.ModuleList(nn.Identity() for _ in masks)
-        self.head, self.selected = model.module.heads[0], torch.tensor(selected).float()
+        self.head, self.selected = model.module.network.heads[0], torch.tensor(selected).float()
         self.edges = torch.tensor(np.stack(adata.obsp["spatial_connectivities"].nonzero()[::-1])).long()
         self.linear = DenseLinearPath(model.module, masks, self.edges) if encoder.linear_path else None
 

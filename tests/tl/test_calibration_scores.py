@@ -7,7 +7,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 import scbinn as sb
 from scbinn._base.hazards import fit_cox
-from scbinn._dataset import Targets
+from scbinn._data import Targets
 from scbinn._evaluation import scores_of_a_guess
 from scbinn._evaluation._metrics import LOWER_IS_BETTER
 from scbinn._tasks import _TASKS, make_task

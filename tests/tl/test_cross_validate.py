@@ -1,22 +1,20 @@
-from functools import partial
-
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
 from distributed import Client, LocalCluster
-from helpers import BRANCHES, GENES, cite_seq, prepare, prepare_cite, tissue, with_values
+from helpers import BRANCHES, GENES, WITH_NETWORK, cite_seq, prepare, prepare_cite, tissue, with_values
 from mudata import MuData
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 from sksurv.metrics import concordance_index_censored
 
 import scbinn as sb
-from scbinn._dataset import Dataset, assign_folds
-from scbinn._estimators import NetworkEstimator, _baselines, _reading
+from scbinn._data import Dataset, assign_folds
+from scbinn._estimators import BINNEstimator, _reading
+from scbinn._estimators._baselines import _choices
 from scbinn._evaluation import _folds, _runner, warn_of_collapse
-from scbinn.tl import _tune
 
 
 def run(data, models=None, **options):
@@ -27,14 +25,14 @@ def run(data, models=None, **options):
 @pytest.fixture
 def fits(monkeypatch):
     """The networks' weights, in the order of their fits."""
-    seen, fit = [], NetworkEstimator.fit
+    seen, fit = [], BINNEstimator.fit
 
     def recorded(*args, **kwargs):
         fitted = fit(*args, **kwargs)
-        seen.append(np.concatenate([each.numpy().ravel() for each in fitted.network.state_dict().values()]))
+        seen.append(np.concatenate([each.numpy().ravel() for each in fitted.predictor.state_dict().values()]))
         return fitted
 
-    monkeypatch.setattr(NetworkEstimator, "fit", recorded)
+    monkeypatch.setattr(BINNEstimator, "fit", recorded)
     return seen
 
 
@@ -133,7 +131,7 @@ def test_held_out_labels_reach_no_prediction_and_their_features_only_if_transduc
 
 @pytest.mark.parametrize("pooled", [False, True])
 def test_a_fold_predicts_what_train_and_predict_give_on_its_rows(pooled):
-    data = prepare_cite(cite_seq()) if pooled else prepare(tissue())
+    data = prepare_cite(cite_seq()) if pooled else prepare(tissue(n_patients=8, n_cells=20))
     encoders = {"all": sb.Encoder(), "few": sb.Encoder("few", conv=None)}
     sb.pp.pathway_masks(data, pd.DataFrame({"source": "a", "target": GENES[:8]}), n_levels=1, key_added="few")
     data.obsp["fixed"] = data.obsp["knn_connectivities" if pooled else "spatial_connectivities"]
@@ -166,10 +164,12 @@ def test_each_model_can_have_its_own_options(mdata):
 
 def test_the_models_own_options_can_be_tuned(mdata):
     options = {"n_trials": 3, "n_folds": 2, "max_epochs": 2, "progress_bar": False}
-    model = sb.tl.tune(mdata, space={"n_hidden": [3, 5], "fusion_dropout": (0.0, 0.5)}, n_hidden=2, **options)
+    model = sb.tl.tune(
+        mdata, WITH_NETWORK, space={"n_hidden": [3, 5], "fusion_dropout": (0.0, 0.5)}, n_hidden=2, **options
+    )
     assert model.trials.loc[0, ["n_hidden", "fusion_dropout"]].tolist() == [2, 0.3]
     assert set(model.trials["n_hidden"]) <= {2, 3, 5}
-    assert model.module.fusion.hidden.out_features == model.trials["n_hidden"].iloc[0]
+    assert model.module.network.fusion.hidden.out_features == model.trials["n_hidden"].iloc[0]
 
 
 def test_all_models_and_folds_share_one_reading_of_the_data(adata, monkeypatch):
@@ -312,7 +312,7 @@ def test_a_dask_cluster_gives_the_same_and_gets_the_data_once(adata, monkeypatch
 
 
 def test_baselines_that_cannot_fit_are_refused(adata, monkeypatch):
-    monkeypatch.setattr(_baselines, "available_bytes", lambda: 1000)
+    monkeypatch.setattr(_choices, "available_bytes", lambda: 1000)
     with pytest.raises(MemoryError, match="baselines=False"):
         run(adata, baselines=True)
 
@@ -356,23 +356,6 @@ def test_rows_of_one_person_or_of_one_each_may_be_split_at_random(adata, people)
     adata.obs["patient"] = people(adata.n_obs)
     no_groups(adata)
     assert run(adata, independent_rows=True, max_epochs=1).params["split_by"] == "rows"
-
-
-def test_trials_that_could_only_repeat_a_linear_fit_are_not_fitted(monkeypatch, caplog):
-    adata = sb.datasets.simulate("donor", n_donors=8, n_cells=40, n_genes=80, effect=0.3)
-    sb.pp.pathway_masks(adata)
-    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
-    fits = []
-    run_fit = _runner.run_fit
-    monkeypatch.setattr(_runner, "run_fit", lambda *arguments: fits.append(1) or run_fit(*arguments))
-    space = _tune._SPACE | {"logit_penalty": (0.0, 1.0), "n_top_features": [10, 40]}
-    tune = partial(sb.tl.tune, adata, space=space, n_trials=7, n_folds=2, metric="log_loss", progress_bar=False)
-    trials = tune().trials
-    assert len(fits) == 2 * 3
-    assert "4 of 7 trials were not fitted" in caplog.text
-    monkeypatch.setattr(_tune, "_OF_NONLINEAR_PATH", set())
-    pd.testing.assert_frame_equal(tune().trials, trials)
-    assert len(fits) == 2 * (3 + 7)
 
 
 def test_tuning_finds_the_setting_that_works_and_refits_on_everything(adata):

@@ -8,10 +8,10 @@ import statsmodels.api as sm
 from scipy import sparse, special, stats
 from statsmodels.stats.oneway import anova_oneway
 
-from scbinn._evaluation._ranking._effects import abundance_table, differences_between_groups, effect_table
-from scbinn._evaluation._ranking._members import Members
-from scbinn._evaluation._ranking._replicates import LinearModel
-from scbinn._evaluation._ranking._rotation import RotationTest
+from scbinn._ranking._effects import abundance_table, differences_between_groups, effect_table
+from scbinn._ranking._members import Members
+from scbinn._ranking._replicates import LinearModel
+from scbinn._ranking._rotation import RotationTest
 
 
 def modules(n_terms, size):

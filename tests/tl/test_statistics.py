@@ -17,13 +17,15 @@ from torch_geometric.utils import homophily
 
 import scbinn as sb
 from scbinn._base.threads import using_threads
-from scbinn._dataset import Setup, Targets, _matrix
-from scbinn._estimators import ModelOptions, _values, read_architecture, read_training_data
-from scbinn._estimators._elastic_net import ElasticNet as OurElasticNet
-from scbinn._estimators._linear_path import TableDesign
-from scbinn._estimators._representations import Cells, Inputs, PathwayScores, Pseudobulk
-from scbinn._estimators._selection import relevance
-from scbinn._estimators._values import SelectedValues
+from scbinn._data import Preprocessor, Setup, Targets, _matrix
+from scbinn._estimators import read_architecture, read_training_data
+from scbinn._estimators._baselines import _values
+from scbinn._estimators._baselines._representations import Cells, Inputs, PathwayScores, Pseudobulk
+from scbinn._estimators._baselines._values import SelectedValues
+from scbinn._learners import Matrix
+from scbinn._learners._elastic_net._path import ElasticNet as OurElasticNet
+from scbinn._learners._selection import relevance
+from scbinn._predictor import ModelOptions
 from scbinn._tasks import make_task
 from scbinn.nn import _ops
 
@@ -58,7 +60,7 @@ def test_linear_baselines_equal_scikit_learn_and_scikit_survival(kind, seed):
     task = make_task(targets.task, "y", targets.classes)
     objective = task.objective(targets, training, training, "balanced")
     model = OurElasticNet(
-        TableDesign(x, training), [objective], len(task.columns), l1_ratio=0.5 * (kind == "elastic net")
+        Matrix.of_table(x, training), [objective], len(task.columns), l1_ratio=0.5 * (kind == "elastic net")
     )
     [solution] = model.path([penalty])
     np.testing.assert_allclose(solution.coefficients.T.squeeze(), reference.coef_, atol=3e-3)
@@ -75,7 +77,7 @@ def test_a_lasso_on_far_more_features_than_cases_equals_scikit_learns(penalty):
     rows = np.ones(150, dtype=bool)
     task = make_task("regression", "y", [])
     objectives = [task.objective(Targets("regression", [], y), part, part) for part in (np.arange(150) < 99, rows)]
-    model = OurElasticNet(TableDesign(x, rows), objectives, 1, l1_ratio=1)
+    model = OurElasticNet(Matrix.of_table(x, rows), objectives, 1, l1_ratio=1)
     [solution] = model.path([penalty])
     reference = ElasticNet(penalty / 2, l1_ratio=1, tol=1e-8, max_iter=10000).fit(x.astype(float), y)
     np.testing.assert_allclose(solution.coefficients[:, 1, 0], reference.coef_, atol=0.02)
@@ -89,15 +91,15 @@ def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample(
     table = pd.concat([each.to_df() for each in mdata.mod.values()], axis=1)[names]
     training = np.arange(8) < 6
     z = StandardScaler().fit(table[:120]).transform(table)
-    preprocessor = dataset.fit_preprocessor(training[dataset.case_of])
+    preprocessor = Preprocessor.fit(dataset, training[dataset.case_of])
     inputs = Inputs(dataset, SelectedValues.of(dataset, preprocessor, np.ones(len(names), dtype=bool)))
     some_cells = np.arange(160) % 16 == 3
     step = mdata.obsp["knn_connectivities"].toarray() + np.eye(160)
     for n_hops in [0, 2]:
         expected = np.linalg.matrix_power(step / 4, n_hops)[some_cells] @ np.nan_to_num(z)
         design = Cells(n_hops).transform(inputs, some_cells)
-        np.testing.assert_allclose(design.times(torch.eye(len(names))), expected, atol=1e-5)
-        np.testing.assert_allclose(design.transposed_times(torch.eye(10)), expected.T, atol=1e-5)
+        np.testing.assert_allclose(design.matmat(torch.eye(len(names))), expected, atol=1e-5)
+        np.testing.assert_allclose(design.rmatmat(torch.eye(10)), expected.T, atol=1e-5)
     members = np.random.default_rng(0).random((3, len(names))) < 0.3
     net = pd.DataFrame(np.argwhere(members).astype(str), columns=["source", "target"])
     by_decoupler, _ = dc.mt.ulm(pd.DataFrame(np.nan_to_num(z)).rename(index=str, columns=str), net, tmin=1)
@@ -124,7 +126,7 @@ def test_values_that_are_loaded_in_blocks_equal_those_loaded_whole(n_threads, mo
     cells = np.arange(adata.n_obs) % 5 > 0
     selected = np.arange(len(names)) % 3 > 0
     with using_threads(n_threads):
-        values = SelectedValues.of(dataset, dataset.fit_preprocessor(cells), selected)
+        values = SelectedValues.of(dataset, Preprocessor.fit(dataset, cells), selected)
         found = _ops.times(values.tiles(cells), torch.eye(selected.sum()))
     np.testing.assert_allclose(found, values.zscores.load(cells).dense()[:, selected], atol=1e-5)
 
@@ -137,7 +139,7 @@ def test_features_are_ranked_as_scikit_learn_ranks_them(shift, labels_key, refer
     adata.obs["position"] = adata.obsm["spatial"][:, 0]
     adata = prepare(with_values(adata, adata.X + shift), labels_key=labels_key)
     (dataset, names), training = dataset_of(adata), np.arange(160) < 120
-    ours = relevance(dataset, "", training, dataset.fit_preprocessor(training).scalers[""])
+    ours = relevance(dataset, "", training, Preprocessor.fit(dataset, training).scalers[""])
     theirs = reference(adata[:120, names].X, adata.obs[labels_key][:120])[0]
     np.testing.assert_array_equal(np.argsort(ours), np.argsort(theirs))
     if reference is chi2:

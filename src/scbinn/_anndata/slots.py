@@ -37,9 +37,14 @@ def _without_null_scores(record: Record) -> Record:
     return record | {"scores": scores, "params": params, "columns": {}}
 
 
+def _of_any_kind(record: Record) -> Record:
+    """Upgrade attributions to version 3. They did not say whether their model was linear, so no plot claims it."""
+    return record | {"params": {**record["params"], "is_linear": False}}
+
+
 GRAPH = Format("record of a graph", [_without_mark])
 MASKS = Format("record of pathway masks", [_without_gene_sets])
-ATTRIBUTION = Format("record of attributions", [_without_null_scores])
+ATTRIBUTION = Format("record of attributions", [_without_null_scores, _of_any_kind])
 _RESERVED = {"_index", ".", "..", "zarr.json"}
 
 

@@ -6,8 +6,9 @@ import pandas as pd
 
 from scbinn._anndata.labels import Label
 from scbinn._batching import LoadedData
-from scbinn._dataset import Dataset
-from scbinn._estimators import NetworkEstimator, as_measured, class_means
+from scbinn._data import Dataset
+from scbinn._estimators import BINNEstimator
+from scbinn._predictor import as_measured, class_means
 from scbinn._priors import Hierarchy
 from scbinn.nn._kernels import kernel_threads
 
@@ -75,7 +76,7 @@ class Attribution:
 
 
 def attribute(
-    estimator: NetworkEstimator,
+    estimator: BINNEstimator,
     dataset: Dataset,
     contrast: Contrast,
     *,
@@ -104,20 +105,20 @@ def attribute(
             estimator, as_measured(loaded, estimator.preprocessor), references, contrast.target, explained
         )
         integral = path.integrate(n_steps)
-    nodes = node_tables(estimator.network.architecture, ~loaded.dataset.zscores(estimator.preprocessor).absent)
+    nodes = node_tables(estimator.predictor.architecture, ~estimator.preprocessor.zscores(loaded.dataset).absent)
     cell_types = estimator.cell_types.names if estimator.cell_types else []
     output_name = estimator.task.class_name(contrast.target)
-    scores, flows = summaries(nodes, estimator.network, integral.flows, path.routes, output_name)
+    scores, flows = summaries(nodes, estimator.predictor, integral.flows, path.routes, output_name)
     if cell_types:
         scores, flows = with_abundance(scores, flows, integral.abundance, cell_types, output_name)
-    hierarchies = {name: branch.hierarchy for name, branch in estimator.network.architecture.branches.items()}
+    hierarchies = {name: branch.hierarchy for name, branch in estimator.predictor.architecture.branches.items()}
     return Attribution(
         nodes, scores, flows, explained, chosen_by, n_reference_cases, cell_types, hierarchies, path, integral
     )
 
 
 def _explained_cases(
-    estimator: NetworkEstimator, loaded: LoadedData, contrast: Contrast, rows: np.ndarray
+    estimator: BINNEstimator, loaded: LoadedData, contrast: Contrast, rows: np.ndarray
 ) -> tuple[np.ndarray, str]:
     explained, chosen_by = cases_of_classes(estimator, loaded, [contrast.target], rows)
     if explained.any():

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scbinn._base.messages import Refusal
 from scbinn._batching import LoadedData
-from scbinn._dataset import Dataset
-from scbinn._estimators import NetworkEstimator, class_means
+from scbinn._data import Dataset
+from scbinn._estimators import BINNEstimator
+from scbinn._predictor import class_means
 
 from ._contrast import Contrast, cases_of_classes
 from ._references import Reference, References
@@ -37,10 +39,10 @@ class Background:
     rng: np.random.Generator
 
 
-def stored_references(estimator: NetworkEstimator, loaded: LoadedData, contrast: Contrast) -> References:
+def stored_references(estimator: BINNEstimator, loaded: LoadedData, contrast: Contrast) -> References:
     """Start each branch from its mean training cell of the reference classes, which the estimator keeps."""
     is_reference = np.isin(range(len(estimator.task.contrast_classes)), contrast.reference)
-    absent = loaded.dataset.zscores(estimator.preprocessor).absent
+    absent = estimator.preprocessor.zscores(loaded.dataset).absent
     sides = {}
     for name, by_class in estimator.class_means.items():
         means, shares = by_class.of(is_reference)
@@ -49,7 +51,7 @@ def stored_references(estimator: NetworkEstimator, loaded: LoadedData, contrast:
 
 
 def background_references(
-    estimator: NetworkEstimator, loaded: LoadedData, contrast: Contrast, background: Background, source: LoadedData
+    estimator: BINNEstimator, loaded: LoadedData, contrast: Contrast, background: Background, source: LoadedData
 ) -> tuple[References, int]:
     """Start from the background's cases of the reference classes, loaded as `source`. Also counts the matching ones.
 
@@ -68,14 +70,14 @@ def background_references(
 
     for name, scope in loaded.coverage.scopes.items():
         if matching and (is_matching & scope.cells).any() and not _has_cells(source, name, cases & is_alike):
-            raise ValueError(
+            raise Refusal(
                 f"The branch {name!r} has no training cell of the reference classes with {matching.description}, "
                 "so there is no like to compare with. Pass match_reference=False to compare with all of them."
             )
         if not _has_cells(source, name, cases):
-            raise ValueError(f"The background has no cell of the reference classes in the branch {name!r}.")
+            raise Refusal(f"The background has no cell of the reference classes in the branch {name!r}.")
 
-    absent = loaded.dataset.zscores(estimator.preprocessor).absent
+    absent = estimator.preprocessor.zscores(loaded.dataset).absent
 
     def reference_among(name: str, preferred: np.ndarray) -> Reference:
         used = cases & preferred if _has_cells(source, name, cases & preferred) else cases
@@ -87,7 +89,7 @@ def background_references(
             pools = [cells if len(cells) else mean for cells, mean in zip(drawn, pools, strict=True)]
         return _as_measured(Reference(pools, shares), absent)
 
-    references = References({name: [reference_among(name, is_alike)] for name in estimator.network.names})
+    references = References({name: [reference_among(name, is_alike)] for name in estimator.architecture.branches})
     if background.n_draws is not None:
         references = references.drawn(loaded.dataset.order, background.n_draws, background.rng)
     if not is_matching.all():
@@ -101,7 +103,7 @@ def _has_cells(source: LoadedData, branch: str, cases: np.ndarray) -> bool:
 
 
 def _draw_cells(
-    estimator: NetworkEstimator, source: LoadedData, branch: str, cases: np.ndarray, rng: np.random.Generator
+    estimator: BINNEstimator, source: LoadedData, branch: str, cases: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Draw a branch's z-scores from some cases, every case being as likely, and sort them by cell type.
 
@@ -115,7 +117,7 @@ def _draw_cells(
         cells = rng.choice(cells, _POOL_SIZE, replace=dataset.pooled, p=weights / weights.sum())
     is_drawn = np.bincount(cells, minlength=dataset.n_cells) > 0
     row_of = is_drawn.cumsum() - 1
-    zscores = dataset.zscores(estimator.preprocessor).load(is_drawn).dense(row_of[cells])
+    zscores = estimator.preprocessor.zscores(dataset).load(is_drawn).dense(row_of[cells])
     types = source.batches.cell_types
     if types is None:
         return [zscores]

@@ -10,7 +10,7 @@ from scbinn._anndata import slots
 from scbinn._base.arguments import check_count, listed
 from scbinn._base.messages import examples
 from scbinn._batching import available_bytes, too_large
-from scbinn._estimators import Architecture, graph_attention
+from scbinn._predictor import Architecture, graph_attention
 
 from ._attribute import Attribution
 from ._neighbors import split_by_sender
@@ -66,7 +66,9 @@ def cell_scores(
 
 def attention_graphs(attribution: Attribution) -> dict[str, Any]:
     """Name the attention of each level of each GAT."""
-    network = attribution.path.network
+    network = attribution.path.predictor.network
+    if network is None:
+        return {}
     branches = network.architecture.branches
     graphs = {}
     for (name, branch), title in zip(branches.items(), slots.column_names(branches), strict=True):

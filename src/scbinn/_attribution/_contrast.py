@@ -10,7 +10,7 @@ from scbinn._anndata.labels import Label, class_index
 from scbinn._base.arguments import listed
 from scbinn._base.messages import examples
 from scbinn._batching import LoadedData
-from scbinn._estimators import NetworkEstimator
+from scbinn._estimators import BINNEstimator
 from scbinn._tasks import Task
 
 
@@ -37,7 +37,7 @@ class Contrast:
 
 
 def cases_of_classes(
-    estimator: NetworkEstimator, loaded: LoadedData, classes: Sequence[int], rows: np.ndarray
+    estimator: BINNEstimator, loaded: LoadedData, classes: Sequence[int], rows: np.ndarray
 ) -> tuple[np.ndarray, str]:
     """Mark the `rows` that are labelled as one of some classes or, if none is, predicted so. Also says which."""
     labels = estimator.labelled_classes(loaded.dataset)

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from scbinn._base.jit import kernel
 from scbinn._base.threads import run
-from scbinn._batching import MIN_BUDGET_BYTES, Batch, Coverage, LoadedData, SpillStore
-from scbinn._estimators import NetworkEstimator
+from scbinn._batching import MIN_BUDGET_BYTES, Batch, LoadedData, SpillStore
+from scbinn._data import Coverage
+from scbinn._estimators import BINNEstimator
 
 from ._linear_track import LinearFeatureScores, LinearTrack, Routes
 from ._references import References
@@ -26,7 +27,7 @@ _TOLERANCE = 0.005
 
 
 class TrackKey(NamedTuple):
-    """A branch's linear or nonlinear path."""
+    """A branch's linear path, or its part of the network."""
 
     branch: str
     is_linear: bool
@@ -88,31 +89,31 @@ class PathIntegral:
 
     def __init__(
         self,
-        estimator: NetworkEstimator,
+        estimator: BINNEstimator,
         loaded: LoadedData,
         references: References,
         target: int,
         explained: np.ndarray,
     ) -> None:
         # The copy shares the architecture, which has no weights.
-        shared = {id(estimator.network.architecture): estimator.network.architecture}
-        self.network = copy.deepcopy(estimator.network, shared).eval().requires_grad_(False)
+        shared = {id(estimator.predictor.architecture): estimator.predictor.architecture}
+        self.predictor = copy.deepcopy(estimator.predictor, shared).eval().requires_grad_(False)
         self.task = estimator.task
         self.loaded = loaded
         self.references = references
         self.target = target
         self.explained = torch.tensor(explained)
         self.routes = {
-            name: Routes(path, self.network.architecture.branches[name].hierarchy, target)
-            for name, path in self.network.named_linear_paths().items()
+            name: Routes(path, self.predictor.architecture.branches[name].hierarchy, target)
+            for name, path in self.predictor.linear_paths.items()
         }
 
     def tracks(self, batch: Batch) -> dict[TrackKey, AnyTrack]:
-        """Make a track for each path that counts, of each branch that has cells in a batch."""
+        """Make a track for each part of the predictor, of each branch that has cells in a batch."""
         tracks: dict[TrackKey, AnyTrack] = {}
         for name, branch in batch.branches.items():
-            if self.network.has_nonlinear_path:
-                tracks[TrackKey(name, False)] = Track(self.network.encoder(name), branch)
+            if self.predictor.network is not None:
+                tracks[TrackKey(name, False)] = Track(self.predictor.network.encoder(name), branch)
             if name in self.routes:
                 tracks[TrackKey(name, True)] = LinearTrack(self.routes[name], branch)
         return tracks
@@ -149,9 +150,9 @@ class PathIntegral:
                 linear.append(self.routes[name].path.read_out(track_stages.linear[0], batch.branches[name], n_cases))
             else:
                 encoded[name] = track_stages.activations[-1]
-        nonlinear = self.network.read_out(encoded, batch) if encoded else None
-        outputs = self.network.blend(linear, nonlinear, n_cases)
-        return self.task.explained(outputs, self.target, self.network.output_scale)
+        network = self.predictor.network
+        outputs = self.predictor.add_up(linear, None if network is None else network.read_out(encoded, batch), n_cases)
+        return self.task.explained(outputs, self.target, self.predictor.output_scale)
 
     def _cell_scores(
         self, integral: Integral, key: TrackKey, level: int, nodes: np.ndarray
@@ -163,24 +164,25 @@ class PathIntegral:
             if feature_scores is None:
                 yield cells, integral.get(tickets.units[min(level, len(tickets.units)) - 1]).numpy()
                 continue
-            batch = cpu_batch.to(self.network.device)
+            batch = cpu_batch.to(self.predictor.device)
             for draw, ticket in enumerate(tickets.slopes):
                 start = self.references.start(key.branch, batch, draw)
-                slope = integral.get(ticket).to(self.network.device)
+                slope = integral.get(ticket).to(self.predictor.device)
                 yield cells, feature_scores(batch.x, start, slope).contiguous().numpy()
 
     def _feature_scores(self, key: TrackKey, features: Tensor) -> FeatureScores | LinearFeatureScores:
-        features = features.to(self.network.device)
+        features = features.to(self.predictor.device)
         if key.is_linear:
             return LinearFeatureScores(self.routes[key.branch], features)
-        return FeatureScores(self.network.encoder(key.branch), features)
+        assert self.predictor.network is not None
+        return FeatureScores(self.predictor.network.encoder(key.branch), features)
 
     def _empty_integral(self, n_steps: int) -> Integral:
         flows = {}
-        for name, (_, hierarchy) in self.network.architecture.branches.items():
+        for name, (_, hierarchy) in self.predictor.architecture.branches.items():
             sizes = [*(mask.nnz for mask in hierarchy.masks), hierarchy.masks[-1].shape[0]]
             flows[name] = [torch.zeros(size, dtype=torch.float64) for size in sizes]
-        totals = torch.zeros(1 + self.network.architecture.n_levels, self.loaded.dataset.n_cells)
+        totals = torch.zeros(1 + self.predictor.architecture.n_levels, self.loaded.dataset.n_cells)
         abundance = {
             name: torch.zeros(len(routes.path.bias), dtype=torch.float64) for name, routes in self.routes.items()
         }
@@ -189,9 +191,9 @@ class PathIntegral:
         )
 
     def _add(self, cpu_batch: Batch, integral: Integral) -> None:
-        batch = cpu_batch.to(self.network.device)
+        batch = cpu_batch.to(self.predictor.device)
         n_rounds = self.references.n_rounds
-        explained = self.explained[cpu_batch.cases].float().to(self.network.device)
+        explained = self.explained[cpu_batch.cases].float().to(self.predictor.device)
         tracks = self.tracks(batch)
         if not tracks:
             return

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from scbinn._batching import BranchBatch
-from scbinn._estimators import LinearPath, NullModel, shares_by_evidence
+from scbinn._predictor import LinearPath, NullModel, shares_by_evidence
 from scbinn._priors import Hierarchy
 from scbinn.nn import SparseTiles, _ops
 from scbinn.nn._pattern import Pattern
@@ -52,7 +52,7 @@ class Routes:
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return what each level's units get of the features' credit beyond what noise would, and its variance.
 
-        The routes know nothing of what a nonlinear path learned, so with one they are drawn again from the credit.
+        The routes know nothing of what a network learned, so with one they are drawn again from the credit.
         """
         null = NullModel.of(credit, self.path.noise.double().cpu().numpy() * measured, self.hierarchy)
         if is_all_linear:

@@ -24,11 +24,11 @@ def split_by_sender(path: PathIntegral, n_steps: int, places: dict[str, np.ndarr
     for cpu_batch in path.loaded.batches:
         n_cases = len(cpu_batch.cases)
         fields = {
-            name: _receptive_field(branch, n_cases, len(path.network.encoder(name).blocks))
+            name: _receptive_field(branch, n_cases, path.predictor.architecture.branches[name].hierarchy.n_levels)
             for name, branch in cpu_batch.branches.items()
         }
         colors = _colors(sparse.hstack(list(fields.values()), "csr"))
-        for name, sums in _integrate(path, cpu_batch.to(path.network.device), fields, colors, n_steps):
+        for name, sums in _integrate(path, cpu_batch.to(path.predictor.device), fields, colors, n_steps):
             by_column = sums.new_zeros(2, n_cases, n_columns).index_add_(2, torch.from_numpy(places[name]), sums)
             out.index_add_(1, cpu_batch.cases, by_column)
     return out

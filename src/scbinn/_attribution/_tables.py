@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from scbinn._anndata.access import qualified
-from scbinn._estimators import Architecture, Network
+from scbinn._predictor import Architecture, Predictor
 from scbinn._priors import Hierarchy
 
 from ._linear_track import Routes
@@ -41,7 +41,7 @@ def node_tables(architecture: Architecture, measured: np.ndarray | None = None) 
 
 def summaries(
     nodes: Mapping[str, list[pd.DataFrame]],
-    network: Network,
+    predictor: Predictor,
     flows: Mapping[str, Sequence[Tensor]],
     routes: Mapping[str, Routes],
     output_name: str,
@@ -49,9 +49,9 @@ def summaries(
     """Score each wired node by the flow that leaves it, and tabulate the flows.
 
     A unit of a branch with a linear path also gets the score that is `expected` of it, and that one's `variance`.
-    What the nonlinear path's wiring moves between units is no evidence, and counts as expected.
+    What the network's wiring moves between units is no evidence, and counts as expected.
     """
-    architecture = network.architecture
+    architecture = predictor.architecture
     scores = []
     edges = []
     for name, levels in nodes.items():
@@ -63,7 +63,7 @@ def summaries(
         if name in routes:
             credit = np.bincount(own_masks[0].nonzero()[1], flows[name][0].numpy(), len(levels[0]))
             moments[1:] = routes[name].excess(
-                credit, levels[0]["n_features"].to_numpy() > 0, is_all_linear=not network.has_nonlinear_path
+                credit, levels[0]["n_features"].to_numpy() > 0, is_all_linear=predictor.network is None
             )
         n_top_units = len(levels[-1])
         repeats = [sparse.eye_array(n_top_units)] * (architecture.n_levels - len(own_masks))

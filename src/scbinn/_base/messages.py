@@ -14,6 +14,10 @@ _quiet = ContextVar("quiet", default=False)
 logger.addFilter(lambda _: not _quiet.get())
 
 
+class Refusal(ValueError):
+    """These data cannot answer what was asked, and the message says why. Any other error is a mistake or a bug."""
+
+
 class _Console(logging.StreamHandler):
     """Writes news to stdout and warnings to stderr, whichever streams those are by then, as notebooks replace them."""
 

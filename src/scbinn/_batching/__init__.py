@@ -1,9 +1,7 @@
 """Cutting a dataset into batches with halos, loading them, and the memory that they take."""
 
-from ._coverage import Coverage, Scope
 from ._loader import Batch, Batches, BranchBatch, LoadedData
 from ._memory import MIN_BUDGET_BYTES, MemoryEstimate, available_bytes, storage_budget, too_large
-from ._partition import partition_graph
 from ._planning import BatchPlan, Subgraph, plan_batches, plan_minibatches
 from ._rows import load_tiles, sparse_tensor
 from ._spill import ScratchFile, SpillStore
@@ -14,16 +12,13 @@ __all__ = [
     "BatchPlan",
     "Batches",
     "BranchBatch",
-    "Coverage",
     "LoadedData",
     "MemoryEstimate",
-    "Scope",
     "ScratchFile",
     "SpillStore",
     "Subgraph",
     "available_bytes",
     "load_tiles",
-    "partition_graph",
     "plan_batches",
     "plan_minibatches",
     "sparse_tensor",

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from scbinn._base.jit import reusing_buffers
-from scbinn._dataset import Dataset, LowRank, ZScores
+from scbinn._data import Coverage, Dataset, LowRank, ZScores
 from scbinn.nn import CellGraph, SparseTiles
 
-from ._coverage import Coverage
 from ._memory import storage_budget
 from ._planning import BatchPlan, Edges, Subgraph
 from ._rows import load_tiles

@@ -10,9 +10,8 @@ from typing import NoReturn, Self
 
 import psutil
 
-from scbinn._dataset import ZScores
-
-from ._coverage import Coverage
+from scbinn._base.messages import Refusal
+from scbinn._data import Coverage, ZScores
 
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
 _BYTES_PER_VALUE = 21  # A batch's rows in pieces, joined, and in tiles.
@@ -84,10 +83,14 @@ def loading_bytes(zscores: ZScores, n_cells: int) -> float:
     return _BYTES_PER_VALUE * zscores.n_stored * n_cells / zscores.n_cells
 
 
-def too_large(what: str, n_bytes: float, remedy: str, device_bytes: float = math.inf) -> MemoryError:
+class TooLarge(Refusal, MemoryError):
+    """A job that would not fit in memory."""
+
+
+def too_large(what: str, n_bytes: float, remedy: str, device_bytes: float = math.inf) -> TooLarge:
     """Word a refusal."""
     free_bytes = min(available_bytes(), device_bytes)
-    return MemoryError(f"{what} needs about {n_bytes / 1e9:.2g} GB, and {free_bytes / 1e9:.2g} GB are free. {remedy}")
+    return TooLarge(f"{what} needs about {n_bytes / 1e9:.2g} GB, and {free_bytes / 1e9:.2g} GB are free. {remedy}")
 
 
 def available_bytes() -> int:

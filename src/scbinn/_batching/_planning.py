@@ -3,6 +3,7 @@
 The halo holds the cells that send messages into a batch without belonging to it.
 """
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,11 +13,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from scbinn._data import Coverage, Scope, partition_graph
 from scbinn.nn import CellGraph
 
-from ._coverage import Coverage, Scope
 from ._memory import MemoryEstimate
-from ._partition import deal, partition_graph
 
 _PIECES_PER_STEP = 4  # A batch from a single place would give BatchNorm and the gradient a narrow view.
 _MAX_HALO_FACTOR = 1.6
@@ -226,15 +226,15 @@ class _Planner:
             order, bounds = partition_graph(self.graph, self._piece_size(size, n_own, n_batches))
 
         if self.splits_samples:
-            batches = deal(*_bags(self.case_of, rng), self.is_own, n_batches, rng)
+            batches = _deal(*_bags(self.case_of, rng), self.is_own, n_batches, rng)
         elif self.pooled:
             by_sample = np.argsort(self.case_of, kind="stable")
             sample_bounds = np.r_[0, np.bincount(self.case_of).cumsum()]
-            batches = deal(by_sample, sample_bounds, self.is_own, n_batches, rng)
+            batches = _deal(by_sample, sample_bounds, self.is_own, n_batches, rng)
         elif bounds is None:
             batches = np.array_split(rng.permutation(order[self.is_own]), n_batches)
         else:
-            batches = deal(order, bounds, self.is_own, n_batches, rng)
+            batches = _deal(order, bounds, self.is_own, n_batches, rng)
         return _Partition(np.argsort(order), batches)
 
     def _piece_size(self, batch_size: int, n_own: int, n_batches: int) -> int:
@@ -265,3 +265,25 @@ def _bags(case_of: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
     n_bags = np.maximum(sizes // _BAG_SIZE, 1)
     bounds = [start + np.arange(n) * size // n for start, size, n in zip(starts, sizes, n_bags, strict=True)]
     return order, np.append(np.concatenate(bounds), len(order))
+
+
+def _deal(
+    order: np.ndarray, bounds: np.ndarray, is_own: np.ndarray, n_batches: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Hand the pieces, in random order, each to the batch that has the fewest cells so far.
+
+    A piece is a run of `order` between two `bounds`. Only the cells that `is_own` marks count, and are returned.
+    """
+    n_pieces = len(bounds) - 1
+    cells = order[is_own[order]]
+    piece_of_cell = np.repeat(np.arange(n_pieces), np.diff(bounds))[is_own[order]]
+    piece_sizes = np.bincount(piece_of_cell)
+    batch_of_piece = np.zeros(n_pieces, dtype=int)
+    heap = [(0, batch) for batch in range(n_batches)]
+    for piece in rng.permutation(np.flatnonzero(piece_sizes)):
+        n_cells, smallest_batch = heap[0]
+        batch_of_piece[piece] = smallest_batch
+        heapq.heapreplace(heap, (n_cells + int(piece_sizes[piece]), smallest_batch))
+    batch_of_cell = batch_of_piece[piece_of_cell]
+    by_batch = cells[np.argsort(batch_of_cell, kind="stable")]
+    return np.split(by_batch, np.bincount(batch_of_cell).cumsum()[:-1])

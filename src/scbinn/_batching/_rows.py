@@ -12,7 +12,7 @@ from torch import Tensor
 
 from scbinn._base.jit import empty
 from scbinn._base.threads import in_threads
-from scbinn._dataset import ZScores, take_rows
+from scbinn._data import ZScores, take_rows
 from scbinn.nn import SparseTiles
 from scbinn.nn._pattern import csr_tensor
 

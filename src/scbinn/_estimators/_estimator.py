@@ -1,24 +1,13 @@
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
-from scbinn._dataset import Dataset
-
-Weights: TypeAlias = Mapping[str, np.ndarray]
+from scbinn._data import Dataset
 
 
 class Estimator(ABC):
-    """A model that owns its preprocessing and its task. `rows` is a boolean mask over a dataset's cases.
-
-    Attributes
-    ----------
-    tried_nonlinear
-        Whether a nonlinear path had a chance to count. If not, how it is trained has no bearing on any prediction.
-    """
-
-    tried_nonlinear = False
+    """A learner with its preprocessing and its task. `rows` is a boolean mask over a dataset's cases."""
 
     @abstractmethod
     def fit(
@@ -26,11 +15,10 @@ class Estimator(ABC):
         dataset: Dataset,
         rows: np.ndarray,
         *,
-        start: Weights | None = None,
         senders: np.ndarray | None = None,
         rng: int | np.random.Generator | None = 0,
     ) -> Self:
-        """Learn from some rows, beginning at another fit's `weights` if given a `start`.
+        """Learn from some rows.
 
         The labels and values of other rows reach no statistic. Rows among `senders` pass messages all the same.
         """
@@ -46,10 +34,6 @@ class Estimator(ABC):
     @abstractmethod
     def reads(self, dataset: Dataset) -> Dataset:
         """Cut a dataset down to the features, columns and graph that this model depends on."""
-
-    @abstractmethod
-    def weights(self) -> Weights:
-        """Return copies of the fitted weights, by name."""
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""A quick look for what a nonlinear path could learn: products of two pathways' activities, in a cell or around it.
+"""A quick look for what a network could learn: products of two pathways' activities, in a cell or around it.
 
 Training a network only to find that it adds nothing would take most of a fit's time.
 """
@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from scbinn._batching import Batch, LoadedData
+from scbinn._predictor import Architecture, mean_over_senders
 from scbinn.nn import _ops
 from scbinn.nn._pattern import Pattern
 
-from ._architecture import Architecture
-from ._inner_folds import InnerFolds
-from ._linear_path import mean_over_senders
-
+_N_FOLDS = 3
 _MAX_CASES = 6000
 _MAX_ACTIVITIES = 384
 _MAX_Z = 3.0
@@ -22,10 +20,10 @@ _N_PRODUCTS = 32
 _MAX_DIRECTIONS = 3
 
 
-def pathway_activities(loaded: LoadedData, architecture: Architecture, folds: InnerFolds) -> tuple[np.ndarray, Tensor]:
-    """Mark some of the scored cases, and return their standardised activities, of the pathways that vary most."""
+def pathway_activities(loaded: LoadedData, architecture: Architecture, cases: np.ndarray) -> tuple[np.ndarray, Tensor]:
+    """Mark some of a list of cases, and return their standardised activities, of the pathways that vary most."""
     place_of = np.full(loaded.dataset.n_cases, -1)
-    place_of[folds.cases] = np.arange(len(folds.cases))
+    place_of[cases] = np.arange(len(cases))
     layers = _summing_layers(architecture)
     places = []
     blocks = []
@@ -41,14 +39,14 @@ def pathway_activities(loaded: LoadedData, architecture: Architecture, folds: In
     activities -= activities.mean(dim=0)
     sd = activities.square().mean(dim=0).sqrt()
     most_variable = sd.argsort(descending=True, stable=True)[:_MAX_ACTIVITIES]
-    is_kept = np.isin(np.arange(len(folds.cases)), all_places[kept])
+    is_kept = np.isin(np.arange(len(cases)), all_places[kept])
     return is_kept, (activities[:, most_variable] / sd[most_variable].clamp(min=1e-12)).clamp(-_MAX_Z, _MAX_Z)
 
 
 def interaction_outputs(activities: Tensor, residuals: np.ndarray, fold_of: np.ndarray) -> np.ndarray:
     """Predict (cases x outputs) of residuals, out of fold, by ridge regression on the strongest products."""
     responses = torch.from_numpy(residuals / (residuals.std() + 1e-300)).float()
-    folds = [torch.from_numpy(fold_of == fold) for fold in np.unique(fold_of)]
+    folds = [torch.from_numpy(fold_of % _N_FOLDS == fold) for fold in np.unique(fold_of % _N_FOLDS)]
     n_directions = min(_MAX_DIRECTIONS, max(responses.shape[1] - 1, 1))
     directions = responses @ torch.linalg.svd(responses, full_matrices=False).Vh[:n_directions].T
     by_fold = torch.stack([_covariances(activities[rows], directions[rows]) for rows in folds])

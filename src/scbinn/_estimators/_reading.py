@@ -2,32 +2,30 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
-from scbinn._anndata.access import Data, has_column
+from scbinn._anndata.access import Data, check_data, has_column
 from scbinn._anndata.cases import check_filter
+from scbinn._anndata.graphs import is_spatial, read_graph
 from scbinn._anndata.masks import mask_keys, prior_params, read_hierarchy
 from scbinn._base.messages import described, logger
-from scbinn._dataset import (
-    Dataset,
-    Setup,
+from scbinn._checks import (
+    check_graph,
     check_joins,
     check_labels_share_batches,
-    read_dataset,
-    read_known_labels,
-    read_query_targets,
-    wired_features,
+    check_new_data,
+    check_panel,
+    labelled_only,
+    report_gaps,
+    without_unmeasured,
 )
-from scbinn._encoder import Encoder
+from scbinn._data import Dataset, Setup, in_tissue, read_dataset, read_known_labels, read_query_targets, wired_features
+from scbinn._encoder import Conv, Encoder
+from scbinn._predictor import Architecture, Branch, ModelOptions, sketch_cells, training_share
 from scbinn._priors import Hierarchy
+from scbinn.nn._kernels import kernel_threads
 
-from ._architecture import Architecture, Branch
-from ._checks import check_new_data, report_gaps
-from ._options import ModelOptions
-from ._signal import check_panel
-
-if TYPE_CHECKING:
-    from ._network import NetworkEstimator
+from ._binn import BINNEstimator
 
 Encoders = Encoder | Mapping[str, Encoder] | None
 
@@ -42,12 +40,25 @@ def read_architecture(data: Data, setup: Setup, encoders: Encoders, options: Mod
         _warn_of_small_units(key, hierarchy, priors[key]["min_genes"])
     features, positions = wired_features(data, hierarchies)
     hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
-    branches = {name: Branch(encoder, hierarchies[encoder.mask_key]) for name, encoder in named.items()}
-    return Architecture(features, branches, setup.sample_key is not None, options, priors)
+    automatic: Conv = None if setup.graph_key is None else "gcn"
+    branches = {}
+    for name, encoder in named.items():
+        conv = automatic if encoder.conv == "auto" else encoder.conv
+        branches[name] = Branch(replace(encoder, conv=conv), hierarchies[encoder.mask_key])
+    needs_network = any(map(asks_for_network, named.values()))
+    return Architecture(features, branches, setup.sample_key is not None, options, priors, needs_network)
+
+
+def asks_for_network(encoder: Encoder) -> bool:
+    """Tell whether an encoder says so, has no linear path, or names something that one would ignore."""
+    names_part = encoder.conv not in ("auto", None) or encoder.mask != "prior"
+    return encoder.needs_network or not encoder.linear_path or names_part
 
 
 def read_training_data(data: Data, setup: Setup, architecture: Architecture, columns: Iterable[str] = ()) -> Dataset:
     """Read what an architecture trains on, with the labels of the cases that it covers and any further `columns`."""
+    if architecture.passes_messages:
+        check_graph(data, setup)
     dataset = read_dataset(
         data,
         setup,
@@ -57,13 +68,14 @@ def read_training_data(data: Data, setup: Setup, architecture: Architecture, col
     )
     coverage = architecture.coverage(dataset)
     report_gaps(coverage)
-    return dataset.labelled_only(coverage.covered)
+    return _with_replicates(data, labelled_only(dataset, coverage.covered))
 
 
 def read_new_data(
-    data: Data, estimator: "NetworkEstimator", *, fill_missing: bool, check_scale: bool, with_labels: bool = False
+    data: Data, estimator: BINNEstimator, *, fill_missing: bool, check_scale: bool, with_labels: bool = False
 ) -> Dataset:
     """Align any data with a fitted network, and check that it is like the training data."""
+    check_data(data)
     setup = estimator.setup
     task = estimator.task
     architecture = estimator.architecture
@@ -76,30 +88,33 @@ def read_new_data(
         fill_missing=fill_missing,
         for_training=False,
     )
+    if architecture.passes_messages and data.n_obs > 1:
+        check_graph(data, setup, for_training=False)
     if check_scale and setup.check_zeros:
-        dataset = dataset.without_unmeasured(estimator.preprocessor.scalers, fill_missing=fill_missing)
+        dataset = without_unmeasured(dataset, estimator.preprocessor.scalers, fill_missing=fill_missing)
         check_joins(data, setup, dataset.matrices, "check_scale=False")
     coverage = architecture.coverage(dataset)
     report_gaps(coverage)
-    check_new_data(coverage, estimator, check_scale=check_scale)
-    check_panel(estimator, coverage.dataset)
+    has_training_cells = partial(_has_training_cells, estimator, coverage.dataset)
+    check_new_data(coverage, estimator.preprocessor, estimator.degree, has_training_cells, check_scale=check_scale)
+    check_panel(coverage.dataset, estimator.preprocessor, lambda: estimator.signal.on_panel(coverage.dataset))
     if with_labels:
         return replace(dataset, targets=read_known_labels(data, setup, task.classes) or dataset.targets)
     return dataset
 
 
-def read_query_data(data: Data, reference: "NetworkEstimator", dataset: Dataset) -> Dataset:
+def read_query_data(data: Data, reference: BINNEstimator, dataset: Dataset) -> Dataset:
     """Add another cohort's labels to its dataset, in the terms of a fitted network. It need not have groups."""
     setup = reference.setup
     if setup.group_key is not None and not has_column(data, setup.group_key):
         setup = replace(setup, group_key=None)
     if dataset.graph is not None:
-        setup.check_leaks(data)
+        check_graph(data, setup)
     task = reference.task
     targets = read_query_targets(data, setup, task.name, task.classes)
-    targets = replace(targets.masked(reference.covered(dataset)), scale=reference.network.output_scale)
+    targets = replace(targets.masked(reference.covered(dataset)), scale=reference.predictor.output_scale)
     check_labels_share_batches(dataset.confounders, targets.without_empty_classes(), setup)
-    return replace(dataset, setup=setup, targets=targets)
+    return _with_replicates(data, replace(dataset, setup=setup, targets=targets))
 
 
 def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
@@ -117,9 +132,7 @@ def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, En
     if len(named) < len(encoders) or "" in named:
         raise ValueError(f"The encoders' names must be distinct and not empty, and are {list(encoders)}.")
     for name, encoder in named.items():
-        if encoder.conv == "auto":
-            named[name] = replace(encoder, conv=None if setup.graph_key is None else "gcn")
-        elif encoder.conv is not None and setup.graph_key is None:
+        if encoder.conv not in ("auto", None) and setup.graph_key is None:
             raise ValueError(
                 f"conv={encoder.conv!r} needs a graph, and the setup has none. Leave conv out of the encoder {name!r}, "
                 "or pass graph_key= to the setup."
@@ -140,6 +153,25 @@ def not_encoders(argument: str, value: object) -> TypeError:
         f"{argument} must be an sb.Encoder, alone or in a mapping by name, not {found}. This call takes encoders and "
         "builds its own model: pass those that describe yours, or leave them out for the default."
     )
+
+
+def _with_replicates(data: Data, dataset: Dataset) -> Dataset:
+    """Let a spatial graph say what is independent, also for a model that does not read it."""
+    key = dataset.setup.graph_key
+    if key is None or not is_spatial(data, key):
+        return dataset
+    return in_tissue(dataset, read_graph(data, key) if dataset.graph is None else dataset.graph)
+
+
+def _has_training_cells(estimator: BINNEstimator, dataset: Dataset) -> bool:
+    if estimator.sketches is None:  # A model of 0.1.0 cannot tell, and gets the benefit of the doubt.
+        return True
+    if any(matrix.absent.any() for matrix in dataset.matrices.values()):
+        # With features filled in, a training cell cannot be known again.
+        scalers = estimator.preprocessor.scalers
+        return all(len(matrix.cells) == scalers[name].profile.n_rows for name, matrix in dataset.matrices.items())
+    with kernel_threads():
+        return training_share(estimator.sketches, sketch_cells(estimator.load(dataset))) > 0
 
 
 def _warn_of_small_units(key: str, hierarchy: Hierarchy, min_genes: int) -> None:

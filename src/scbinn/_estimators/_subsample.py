@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scbinn._batching import Coverage, partition_graph
+from scbinn._data import Coverage, partition_graph
 
 MAX_CELLS = 500_000
 _MIN_OF_CLASS = 1000

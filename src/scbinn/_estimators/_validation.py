@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scbinn._base.messages import examples, logger
-from scbinn._dataset import Dataset, split_off
+from scbinn._base.messages import Refusal, examples, logger
+from scbinn._data import Dataset, split_off
 from scbinn._tasks import task_of
 
 
@@ -19,7 +19,7 @@ def split_validation(dataset: Dataset, rows: np.ndarray, share: float, rng: np.r
         cause = "no group can leave without taking a class along"
         if targets.groups is None:
             cause = "there are too few labelled cases"
-        raise ValueError(f"Nothing can be held out for validation: {cause}. Pass validation_size=0 to train on all.")
+        raise Refusal(f"Nothing can be held out for validation: {cause}. Pass validation_size=0 to train on all.")
     return validation
 
 
@@ -31,7 +31,7 @@ def report_validation(dataset: Dataset, training: np.ndarray, validation: np.nda
     targets = dataset.targets
     if targets.groups is not None and targets.group_names is not None:
         names = [targets.group_names[group] for group in np.unique(targets.groups[validation])]
-        held_out = f"{setup.group_key} {examples(names)}"
+        held_out = f"{targets.split_by} {examples(names)}"
     elif dataset.pooled:
         held_out = examples(dataset.case_names[validation])
     else:

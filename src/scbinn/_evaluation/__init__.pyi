@@ -7,11 +7,12 @@ from ._hazard_ratios import by_patient as by_patient
 from ._metrics import IDEAL_VALUES as IDEAL_VALUES
 from ._metrics import best_first as best_first
 from ._metrics import scores_of_a_guess as scores_of_a_guess
-from ._ranking import RankOptions as RankOptions
-from ._ranking import rank_terms as rank_terms
 from ._result import CrossValidation as CrossValidation
 from ._result import check_results as check_results
+from ._runner import FitSpec as FitSpec
+from ._runner import Result as Result
 from ._runner import RunOptions as RunOptions
+from ._runner import run_fits as run_fits
 from ._search import Space as Space
 from ._search import check_space as check_space
 from ._search import search as search

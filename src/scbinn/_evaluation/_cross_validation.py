@@ -1,27 +1,18 @@
 """Several estimators on the same folds."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from scbinn._base.messages import logger
-from scbinn._dataset import Dataset, encode_terms, fit_terms
+from scbinn._data import Dataset, encode_terms, fit_terms
 from scbinn._estimators import Estimator
 from scbinn._tasks import task_of
 
 from ._folds import Folds
 from ._hazard_ratios import COVARIATE
 from ._runner import FitSpec, Result, RunOptions, run_fits
-
-
-class Scored(NamedTuple):
-    """A row of `scores` per fit and of `predictions` per held-out case, and whether any fit `tried_nonlinear`."""
-
-    scores: pd.DataFrame
-    predictions: pd.DataFrame
-    tried_nonlinear: bool
 
 
 def cross_validate(
@@ -32,8 +23,8 @@ def cross_validate(
     *,
     positive: int = 1,
     transductive: bool = False,
-) -> Scored:
-    """Fit every estimator on every fold. Of two classes, `positive` is scored."""
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a row of scores per fit, and of predictions per held-out case. Of two classes, `positive` is scored."""
     specs = {
         (name, repeat, fold): FitSpec(estimator, _predict_held_out, (folds.seed, repeat, fold), held_out, transductive)
         for repeat, fold, held_out in folds
@@ -58,8 +49,7 @@ def cross_validate(
             known = {"case": dataset.case_names[cases]} | {title: column[cases] for title, column in facts.items()}
             predicted = dict(zip(titles, predictions.T, strict=True))
             tables.append(pd.DataFrame(fit | known | targets.columns(cases) | predicted))
-    tried_nonlinear = any(result["tried_nonlinear"] for result in results.values())
-    return Scored(pd.DataFrame(scores), pd.concat(tables, ignore_index=True), tried_nonlinear)
+    return pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
 
 
 def warn_of_collapse(scores: pd.DataFrame, networks: Collection[str]) -> None:
@@ -100,8 +90,4 @@ def _facts(dataset: Dataset) -> dict[str, np.ndarray]:
 
 def _predict_held_out(estimator: Estimator, dataset: Dataset, held_out: np.ndarray) -> Result:
     predictions = estimator.predict(dataset, held_out)
-    return {
-        "predictions": predictions[held_out],
-        "n_parameters": np.array(estimator.n_parameters),
-        "tried_nonlinear": np.array(estimator.tried_nonlinear),
-    }
+    return {"predictions": predictions[held_out], "n_parameters": np.array(estimator.n_parameters)}

@@ -9,8 +9,9 @@ import numpy as np
 
 from scbinn._anndata.access import Data
 from scbinn._base.arguments import check_count
-from scbinn._base.messages import logger
-from scbinn._dataset import Dataset, assign_folds, count_units, read_recipe
+from scbinn._base.messages import Refusal, logger
+from scbinn._checks import labelled_only
+from scbinn._data import Dataset, assign_folds, count_units, read_recipe
 from scbinn._estimators import Estimator
 from scbinn._tasks import task_of
 
@@ -44,12 +45,12 @@ class Folds:
         n_units = count_units(strata, targets.groups)
         if n_units < n_folds:
             remedy = f"Pass n_folds={n_units}." if n_units > 1 else "Cross-validation needs at least two."
-            raise ValueError(f"n_folds={n_folds} is more than the {n_units} labelled group(s) of {unit}. {remedy}")
+            raise Refusal(f"n_folds={n_folds} is more than the {n_units} labelled group(s) of {unit}. {remedy}")
         assignments = [assign_folds(strata, targets.groups, dataset.case_order, n_folds, rng) for _ in range(n_repeats)]
         folds = cls(np.stack(assignments), int(rng.integers(2**31)), bool(n_folds == n_units))
 
         if not all(task.is_learnable(targets, ~held_out) for _, _, held_out in folds):
-            raise ValueError(
+            raise Refusal(
                 f"Without one of the folds, the labels are all the same: too few groups of {unit} have the other "
                 "class, or an event. That label cannot be told from the group."
             )
@@ -73,12 +74,12 @@ def on_common_cases(dataset: Dataset, estimators: Iterable[Estimator]) -> Datase
     labelled_by_model = [labelled & estimator.covered(dataset) for estimator in estimators]
     common = np.logical_and.reduce(labelled_by_model)
     if not common.any():
-        raise ValueError("The models read no labelled cell in common, so they cannot be compared. Run each on its own.")
+        raise Refusal("The models read no labelled cell in common, so they cannot be compared. Run each on its own.")
     if any((rows != common).any() for rows in labelled_by_model):
         logger.info(f"All models train and are scored on the {common.sum():,} labelled rows that each of them reads.")
     if np.array_equal(common, labelled):
         return dataset
-    return dataset.labelled_only(common)
+    return labelled_only(dataset, common)
 
 
 def with_graph_recipe(dataset: Dataset, data: Data) -> Dataset:

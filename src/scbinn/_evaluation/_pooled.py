@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from scbinn._dataset import Targets
+from scbinn._data import Targets
 from scbinn._tasks import make_task
 
 from ._metrics import PROPORTIONS

@@ -15,9 +15,9 @@ from tqdm.auto import tqdm
 
 from scbinn._base.files import FilePath, write_whole
 from scbinn._base.hashing import fingerprint
-from scbinn._base.messages import logger, quietly
+from scbinn._base.messages import Refusal, logger, quietly
 from scbinn._base.store import pack_arrays, unpack_arrays
-from scbinn._dataset import Dataset, Targets
+from scbinn._data import Dataset, Targets
 from scbinn._estimators import Estimator
 from scbinn.nn._kernels import kernel_threads
 
@@ -63,7 +63,7 @@ def run_fits(dataset: Dataset, specs: Sequence[FitSpec], options: RunOptions) ->
     A fit is skipped if the checkpoint folder has it, or this process's latest run did and was cut short.
     """
     if joblib.effective_n_jobs(options.n_jobs) > 1 and not dataset.in_memory:
-        raise ValueError("An open file cannot be sent to other workers. Use data.to_memory(), or n_jobs=1.")
+        raise Refusal("An open file cannot be sent to other workers. Use data.to_memory(), or n_jobs=1.")
     folder = None if options.checkpoint is None else Path(options.checkpoint).expanduser()
     names = _file_names(dataset, specs)
     results = _resume(names, folder)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from scbinn._base.messages import ALPHA, logger
+from scbinn._base.messages import ALPHA, Refusal, logger
 from scbinn._evaluation import CrossValidation
 from scbinn.get._findings import findings_of
 
@@ -50,7 +50,7 @@ class Analysis:
     cv: CrossValidation | None = None
     rankings: dict[int, pd.DataFrame] = field(default_factory=dict)
     explained: int | None = None
-    has_nonlinear_path: bool = False
+    is_linear: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -103,7 +103,7 @@ class Analysis:
         try:
             with kept_warnings(self.warnings):
                 yield
-        except (ValueError, MemoryError) as error:
+        except Refusal as error:
             self.left_out[name] = str(error)
             logger.warning(f"The report leaves out the {name}. {error}")
 
@@ -133,7 +133,7 @@ def analyse(design: Design, tools: Tools) -> Analysis:
             model = tools.train()
             tools.attribute(model, target=classes[target], features=1, key_added=KEY)
             analysis.explained = target
-            analysis.has_nonlinear_path = bool(model.module.has_nonlinear_path)
+            analysis.is_linear = model.module.network is None
     logger.info("Step 4 of 4: drawing the page.")
     return analysis
 
@@ -141,7 +141,7 @@ def analyse(design: Design, tools: Tools) -> Analysis:
 def _ranking(analysis: Analysis, tools: Tools, target: int) -> pd.DataFrame:
     design = analysis.design
     if design.replicates.model.degrees_of_freedom < 1:
-        raise ValueError("There are too few replicates for a test, given any pairs, batches and covariates.")
+        raise Refusal("There are too few replicates for a test, given any pairs, batches and covariates.")
     label = design.task.contrast_classes[target]
     table = tools.rank_pathways(target=label, by=design.by, n_permutations=analysis.n_rotations)
     # Each class is another chance of a false finding (Bonferroni).

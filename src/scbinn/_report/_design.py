@@ -11,15 +11,15 @@ import pandas as pd
 from scbinn._anndata.access import Data
 from scbinn._anndata.labels import Label, plain
 from scbinn._attribution import Contrast
-from scbinn._base.messages import quietly
-from scbinn._dataset import Dataset, Setup, count_units, replicate_unit
-from scbinn._dataset._donors import determines, with_donors_together
-from scbinn._estimators import Architecture, Encoders, ModelOptions, read_architecture, read_training_data
-from scbinn._evaluation._ranking._replicates import Replicates
+from scbinn._base.messages import Refusal, quietly
+from scbinn._checks import checked_setup, determines, doubt_about_rows, replicate_unit, with_donors_together
+from scbinn._data import Dataset, Setup, count_units
+from scbinn._estimators import Encoders, read_architecture, read_training_data
+from scbinn._predictor import Architecture, ModelOptions
+from scbinn._ranking._replicates import Replicates
 from scbinn._tasks import Task, task_of
 
 from ._log import kept_warnings
-from ._rows import doubt_about_rows
 
 _CONTROL = re.compile(
     r"controls?|ctr?l|healthy|hc|normal|wt|wild.?type|vehicle|dmso|mock|sham|un(treated|stim\w*)", re.I
@@ -59,7 +59,7 @@ class Design:
         """Check the setup again, as the data may have changed since, and refuse wrong arguments."""
         warnings: list[str] = []
         with kept_warnings(warnings):
-            Setup.read(data).register(data)
+            checked_setup(data, Setup.read(data)).write(data)
             setup = Setup.read(data)
             architecture = read_architecture(data, setup, encoders, options)
             dataset = read_training_data(data, setup, architecture, filter(None, [setup.cell_type_key]))
@@ -72,10 +72,12 @@ class Design:
             targets = [Contrast.of(task, target).target]
 
         obstacle = None
-        independent_rows = independent_rows and setup.sample_key is None  # Pooled cells are never patients.
-        if independent_rows or setup.group_key or setup.sample_key:
-            replicate_unit(data, setup, independent_rows)
-        elif doubt := doubt_about_rows(data, dataset, architecture):
+        # Pooled cells are never patients, nor are those of a tissue.
+        independent_rows = independent_rows and not (dataset.pooled or dataset.is_tissue)
+        if independent_rows or dataset.pooled or dataset.targets.groups is not None:
+            with quietly():
+                replicate_unit(data, dataset, independent_rows)
+        elif doubt := doubt_about_rows(data, dataset, _in_pathway(architecture)):
             obstacle = (
                 f"The setup does not say which rows belong to one donor, and they may not be independent: {doubt}. "
                 "Counted as replicates, cells of one donor make even a meaningless label significant. Pass group_key= "
@@ -139,9 +141,13 @@ class Design:
         return None if determines(cell_types, labels) and self.setup.time_key is None else key
 
 
+def _in_pathway(architecture: Architecture) -> np.ndarray:
+    return np.logical_or.reduce([hierarchy.pathway_counts() > 0 for _, hierarchy in architecture.branches.values()])
+
+
 def _finds_groups(data: Data, setup: Setup) -> bool:
     if setup.group_key and setup.check_donors:
-        with quietly(), suppress(ValueError):
+        with quietly(), suppress(Refusal):
             return with_donors_together(data, replace(setup, group_key=None)).group_key == setup.group_key
     return False
 

@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 
 from scbinn import get, pl
 from scbinn._anndata.access import Data, obs_column
-from scbinn._anndata.slots import ABUNDANCE
+from scbinn._anndata.slots import ABUNDANCE, column_names
+from scbinn._checks import find_coordinates
 from scbinn.get._findings import findings_of
 from scbinn.pl._sections import coordinates, section_key
 
 from ._analysis import KEY, MODEL, Analysis
-from ._rows import find_coordinates
 
 _MAX_SECTIONS = 9
 _PIXELS_PER_INCH = 110
@@ -140,7 +140,7 @@ def _add_held_out(data: Data, analysis: Analysis) -> str:
     classes = analysis.design.task.classes
     if len(classes) == 2:
         target = analysis.cv.params["target"]
-        data.obsm[f"{KEY}_probabilities"] = pd.DataFrame({str(target): predictions[f"p({target})"]})
+        data.obsm[f"{KEY}_probabilities"] = predictions[[f"p({target})"]].set_axis(column_names([target]), axis=1)
         return f"p({target})"
     if classes:
         probabilities = predictions[[f"p({label})" for label in classes]].to_numpy()

@@ -47,8 +47,8 @@ def methods(analysis: Analysis, arguments: Mapping[str, Any]) -> str:
             "A model that was trained on all labelled data was explained by integrated gradients (Sundararajan et al. "
             "2017)."
         )
-        if not analysis.has_nonlinear_path:
-            sentences.append("Held-out data did not support its nonlinear path, so that model is linear.")
+        if analysis.is_linear:
+            sentences.append("Held-out data did not support a network, so that model is linear.")
     sentences.append(f"Settings were {joined(_settings(analysis, arguments))}, and otherwise the defaults.")
     libraries = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
     return " ".join([*sentences, f"The software was {joined(libraries)}."])
@@ -93,7 +93,8 @@ def _testing(analysis: Analysis) -> list[str]:
         "largest statistic (Westfall and Young 1993).",
         "A finding also had to change more than other genes, allowing for their correlation (as in Wu and Smyth 2012), "
         "and without the genes of earlier findings.",
-        "Where a network added to the linear model in held-out data, the genes behind that gain were tested likewise.",
+        "Where half of the replicates supported a network, the genes by which it predicted the other half were tested "
+        "likewise.",
         "Families of tests were selected at a false discovery rate of 5% (Benjamini and Bogomolov 2014).",
     ]
     if len(design.targets) > 1:

@@ -7,6 +7,7 @@ import pandas as pd
 from scbinn import get
 from scbinn._anndata.access import Data
 from scbinn._base.messages import examples
+from scbinn._data import BLOCKS, SECTIONS
 from scbinn._priors import NOT_INPUTS
 from scbinn.get._findings import findings_of
 from scbinn.pl._style import METRIC_NAMES, number
@@ -145,6 +146,8 @@ def _labels(design: Design) -> str:
 
 def _held_out(design: Design) -> str:
     units = counted(design.n_units, unit(design))
+    if design.dataset.targets.split_by in (BLOCKS, SECTIONS):
+        return f"{units}, found in the graph “{design.setup.graph_key}”"
     if design.unit_key is None:
         return f"Single rows, taken as {units} who are independent of each other"
     text = f"All rows of one “{design.unit_key}”: {units}"

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from scbinn._anndata.columns import names_donors
+from scbinn._data import BLOCKS, SECTIONS
 from scbinn.pl._style import number
 
 from ._design import Design
 
 DIRECTIONS = {"up": "up", "down": "down", "both": "both ways"}
+
+_OF_TISSUE = {BLOCKS: "tissue block", SECTIONS: "section"}
 
 
 def counted(count: int, noun: str) -> str:
@@ -40,6 +43,8 @@ def interval(value: float, low: float, high: float, prefix: str = "") -> str:
 
 def unit(design: Design) -> str:
     """Name what is held out whole."""
+    if design.dataset.targets.split_by in _OF_TISSUE:
+        return _OF_TISSUE[design.dataset.targets.split_by]
     if design.unit_key is None:
         return "patient" if design.independent_rows else "row"
     if names_donors(design.unit_key):

@@ -1,7 +1,7 @@
 """A file per task, with its loss, link, metrics and strata."""
 
 from scbinn._anndata.labels import Label
-from scbinn._dataset import Dataset
+from scbinn._data import Dataset
 
 from ._classification import Classification, CrossEntropy
 from ._ordinal import Ordinal

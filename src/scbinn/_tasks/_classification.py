@@ -10,7 +10,7 @@ from torch import Tensor
 
 from scbinn._anndata.labels import Label, class_index
 from scbinn._base.messages import examples
-from scbinn._dataset import Targets, TaskName
+from scbinn._data import Targets, TaskName
 
 from ._rates import CallRates, area_under_roc, call_rates
 from ._scoring_rules import balanced_brier_score, balanced_log_loss

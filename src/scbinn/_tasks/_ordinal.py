@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scbinn._dataset import Targets
+from scbinn._data import Targets
 
 from ._classification import Classification, CrossEntropy
 from ._cox import concordance

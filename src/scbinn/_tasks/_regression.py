@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from scbinn._dataset import Targets
+from scbinn._data import Targets
 
 from ._task import ClassWeight, Objective, OutputScale, Task, is_constant
 

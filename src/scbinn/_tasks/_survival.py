@@ -8,7 +8,8 @@ from torch import Tensor
 
 from scbinn._anndata.labels import Label
 from scbinn._base.hazards import calibration_slope, martingale_residuals
-from scbinn._dataset import Targets
+from scbinn._base.messages import Refusal
+from scbinn._data import Targets
 
 from ._cox import RiskSets, concordance
 from ._task import ClassWeight, Objective, OutputScale, Task, binarize, is_constant
@@ -89,7 +90,7 @@ class Survival(Task):
 
     def check_validation(self, targets: Targets, validation: np.ndarray) -> None:
         if not self.is_learnable(targets, validation) or targets.known[validation].sum() < 2:
-            raise ValueError(
+            raise Refusal(
                 "The cases that can be held out have no events to rank. Pass validation_size=0 to train on all."
             )
 

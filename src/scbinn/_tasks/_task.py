@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from scbinn._anndata.labels import Label
-from scbinn._dataset import Targets, TaskName
+from scbinn._data import Targets, TaskName
 
 ClassWeight = Literal["balanced"] | Mapping[Label, float] | None
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,8 +22,9 @@ def branches(model: "BINN") -> pd.DataFrame:
     Returns
     -------
     A row per branch: the `cells` that it reads, in words; its encoder's `mask_key`, `mask`, `conv`, `n_heads` and
-    `linear_path`; `n_features`; the `widths` of its levels, for one head; `n_embedding`, which is missing if there is
-    nothing to fuse; and `pool`, which is missing unless cells are pooled into samples.
+    `linear_path`; `n_features`; the `widths` of its levels, for one head; whether the model has a `network`;
+    `n_embedding`, which is missing if there is nothing to fuse; and `pool`, which is missing unless cells are pooled
+    into samples. A linear model has no `conv`, and pools by the mean.
 
     Examples
     --------
@@ -34,17 +36,22 @@ def branches(model: "BINN") -> pd.DataFrame:
     >>> sb.get.branches(model).loc["T", "cells"]
     'lineage: T'
     """
-    network = getattr(model, "module", None)
-    if network is None or not hasattr(network, "architecture"):  # Importing BINN would load torch.
+    predictor = getattr(model, "module", None)
+    if predictor is None or not hasattr(predictor, "architecture"):  # Importing BINN would load torch.
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not {described(model)}.")
     rows = {}
-    for (name, (encoder, hierarchy)), head in zip(network.architecture.branches.items(), network.heads, strict=True):
+    network = predictor.network
+    is_pooled = predictor.architecture.pooled
+    for place, (name, (encoder, hierarchy)) in enumerate(predictor.architecture.branches.items()):
+        if network is None:
+            encoder = replace(encoder, conv=None, n_heads=1, pool="mean")
         rows[name] = {
-            "cells": cells_in_words(encoder.cells) or ("all cells" if network.pooled else "all rows"),
+            "cells": cells_in_words(encoder.cells) or ("all cells" if is_pooled else "all rows"),
             **{field: getattr(encoder, field) for field in ["mask_key", "mask", "conv", "n_heads", "linear_path"]},
             "n_features": np.count_nonzero(hierarchy.is_wired()),
             "widths": tuple(mask.shape[0] for mask in hierarchy.masks),
-            "n_embedding": None if network.fusion is None else head.out_features,
-            "pool": encoder.pool if network.pooled else None,
+            "network": network is not None,
+            "n_embedding": None if network is None or network.fusion is None else network.heads[place].out_features,
+            "pool": encoder.pool if is_pooled else None,
         }
     return pd.DataFrame.from_dict(rows, "index").rename_axis("branch")

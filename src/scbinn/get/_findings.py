@@ -6,7 +6,7 @@ from scbinn._base.messages import ALPHA, described, examples
 
 from ._gather import OTHER
 
-_COLUMNS = ["name", "score", "ci_low", "ci_high", "null", "padj", "genes", "target"]
+_COLUMNS = ["name", "effect", "ci_low", "ci_high", "direction", "padj", "explained_by", "genes", "target"]
 
 
 def check_ranking(table: object) -> None:

@@ -8,7 +8,8 @@ from scbinn._anndata.access import Data, check_data, modalities, modality_rows
 from scbinn._anndata.cases import read_cases
 from scbinn._anndata.graphs import read_graph
 from scbinn._base.pyg import to_pyg
-from scbinn._dataset import ChunkedMatrix, Setup
+from scbinn._checks import check_graph
+from scbinn._data import ChunkedMatrix, Setup, read_targets
 
 if TYPE_CHECKING:
     import torch_geometric
@@ -52,8 +53,7 @@ def pyg_data(data: Data, *, graph_key: str) -> "torch_geometric.data.Data":
     attributes = {"x": _values(data, setup), "edge_index": np.stack([senders, receivers]).astype(np.int64)}
     if setup is not None:
         setup = replace(setup, graph_key=graph_key)
-        setup.check_graph(data)
-        setup.check_leaks(data)
+        check_graph(data, setup)
         attributes |= _labels(data, setup)
     return to_pyg(attributes)
 
@@ -73,7 +73,7 @@ def _values(data: Data, setup: Setup | None) -> np.ndarray:
 
 
 def _labels(data: Data, setup: Setup) -> dict[str, Any]:
-    targets = setup.read_targets(data)
+    targets = read_targets(data, setup)
     case_of, _ = read_cases(data, setup.sample_key)
     labels: dict[str, Any] = {"y": targets.values[case_of].astype(np.float32)}
     if targets.classes:

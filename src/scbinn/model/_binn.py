@@ -16,23 +16,18 @@ from scbinn._base.files import FilePath
 from scbinn._base.keywords import scvi_keywords
 from scbinn._base.messages import described, logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
-from scbinn._dataset import Dataset, Normalize, Setup, TaskName
+from scbinn._checks import checked_setup
+from scbinn._data import Dataset, Normalize, Setup, TaskName, read_targets
 from scbinn._estimators import (
+    BINNEstimator,
     Encoders,
-    FitOptions,
-    ModelOptions,
-    NetworkEstimator,
-    activities,
-    activity_columns,
-    attention_branches,
-    held_out_share,
-    pooling_weights,
     read_architecture,
     read_new_data,
     read_query_data,
     read_training_data,
-    untrained_network,
 )
+from scbinn._learners import FitOptions, held_out_share
+from scbinn._predictor import ModelOptions, Predictor, activities, activity_columns, attention_branches, pooling_weights
 from scbinn._tasks import ClassWeight, make_task
 from scbinn.nn._kernels import kernel_threads
 
@@ -40,7 +35,7 @@ from ._format import load_estimator, save_estimator, weights_fingerprint
 from ._indices import Indices, cell_rows, sample_rows
 from ._saved_data import load_data, save_data
 from ._scvi import ScviModel
-from ._summary import summary
+from ._summary import no_network, summary
 
 _NO_FIT_OPTIONS = {"self", "train_size", "callbacks", "logger", "rng"}
 
@@ -62,8 +57,6 @@ class BINN(ScviModel):
 
     Attributes
     ----------
-    history
-        A row per epoch: the training loss, and if anything is held out, its loss and balanced accuracy, R² or C-index.
     train_indices, validation_indices
         The rows of `data` that the last call of `train` used for each.
     trials
@@ -89,8 +82,8 @@ class BINN(ScviModel):
     """
 
     trials: pd.DataFrame | None = None
-    _estimator: NetworkEstimator | None = None
-    _reference: NetworkEstimator | None = None
+    _estimator: BINNEstimator | None = None
+    _reference: BINNEstimator | None = None
     _is_loaded = False
     _fills_own_data = False
     _checks_own_scale = True
@@ -107,11 +100,11 @@ class BINN(ScviModel):
         options = ModelOptions(n_hidden, fusion_dropout)
         self._setup = Setup.read(data)
         self._architecture = read_architecture(data, self._setup, encoders, options)
-        targets = self._setup.read_targets(data)
+        targets = read_targets(data, self._setup)
         self._task = make_task(targets.task, self._setup.labels_key, targets.classes)
-        network = untrained_network(self._architecture.with_controls(np.random.default_rng(0)), self._task)
-        self._register(data, self._setup, network)
-        self._show(network, summary(self._setup, self._task, self._architecture, network))
+        predictor = Predictor.untrained(self._architecture.with_controls(np.random.default_rng(0)), self._task)
+        self._register(data, self._setup, predictor)
+        self._show(predictor, summary(self._setup, self._task, self._architecture, predictor))
 
     @classmethod
     def setup_anndata(
@@ -197,7 +190,7 @@ class BINN(ScviModel):
             check_donors,
             check_zeros,
         )
-        setup.register(adata)
+        checked_setup(adata, setup).write(adata)
 
     @classmethod
     def setup_mudata(
@@ -254,7 +247,7 @@ class BINN(ScviModel):
             check_donors,
             check_zeros,
         )
-        setup.register(mdata)
+        checked_setup(mdata, setup).write(mdata)
 
     @property
     def task(self) -> TaskName:
@@ -272,8 +265,18 @@ class BINN(ScviModel):
         return weights_fingerprint(self.estimator)
 
     @property
+    def history(self) -> pd.DataFrame | None:
+        """A row per epoch of the network: its loss and, with validation, that loss and a score.
+
+        A linear model has no epochs, and raises an error that says so.
+        """
+        if self._estimator is not None and self._estimator.history is None:
+            raise ValueError(no_network("history"))
+        return self.history_
+
+    @property
     def best_epoch(self) -> int | None:
-        """The epoch whose weights the model has."""
+        """The epoch whose weights the network has, if there is one."""
         return self._estimator.best_epoch if self._estimator else None
 
     @property
@@ -281,7 +284,8 @@ class BINN(ScviModel):
         """How the model does on cases that it did not train on, beside its linear path alone and chance.
 
         The columns are the task's first metric and, for classes, the log loss; the `pval` of being no better than
-        chance; `n_cases`; and what the inner folds were `split_by`. A model without a linear path has none.
+        chance; `n_cases`; what the folds were `split_by`; and a `note` on why a figure is missing, or how far it holds.
+        A model without a linear path has none.
 
         With covariates there is a row for those alone, and the model's `pval` is that of the genes adding nothing.
         """
@@ -303,7 +307,7 @@ class BINN(ScviModel):
         return self.estimator.rank
 
     @property
-    def estimator(self) -> NetworkEstimator:
+    def estimator(self) -> BINNEstimator:
         """What training learned, for scbinn's own functions. Its attributes may change in any release."""
         if self._estimator is None:
             raise RuntimeError("The model is not trained. Call model.train() first.")
@@ -333,9 +337,9 @@ class BINN(ScviModel):
         logger: Any = None,
         rng: int | np.random.Generator | None = DEFAULT_SEED,
     ) -> None:
-        """Solve the linear path, train the blocks on what it leaves, and log the score that goes into `held_out`.
+        """Solve the linear path, add a network if it is named or supported, and log the score of `held_out`.
 
-        The options of epochs and of the optimiser concern the blocks alone, which start from fresh weights. After an
+        The options of epochs and of the optimiser concern the network alone, which starts from fresh weights. After an
         interrupt, the model keeps the best weights so far. A model from `load_query_data` is fine-tuned instead.
 
         Parameters
@@ -357,7 +361,7 @@ class BINN(ScviModel):
         lr, weight_decay
             AdamW's settings.
         logit_penalty
-            The weight of the logits' variance in the loss, which keeps the blocks from being surer than they can be.
+            The weight of the logits' variance in the loss, which keeps the network from being surer than it can be.
         class_weight
             "balanced" gives each class the same weight in the loss, `None` each row. Or a weight by class.
         n_top_features
@@ -370,7 +374,7 @@ class BINN(ScviModel):
         progress_bar
             Whether to show one.
         callbacks, logger
-            Lightning's, one or several. They follow the one run of the blocks that `history` records, and may stop it.
+            Lightning's, one or several. They follow the one run of the network that would be kept, and may stop it.
             A callback with a hook that would never run is refused.
         rng
             The seed of the split, the weights and dropout. By default `scvi.settings.seed` if that is set, and else 0.
@@ -473,8 +477,8 @@ class BINN(ScviModel):
     ) -> pd.DataFrame:
         """Return each cell's weight in its sample, with a column per branch that pools by attention.
 
-        A sample's weights sum to 1 in each branch. Cells that a branch does not read are NaN. Where only the linear
-        path counts, all cells weigh the same.
+        A sample's weights sum to 1 in each branch. Cells that a branch does not read are NaN. A linear model
+        has no attention.
 
         Parameters
         ----------
@@ -483,10 +487,13 @@ class BINN(ScviModel):
         """
         if not attention_branches(self._architecture):
             raise ValueError("No branch pools by attention. That takes a sample_key, and Encoder(pool='attention').")
+        network = self.estimator.predictor.network
+        if network is None:
+            raise ValueError(no_network("attention"))
         dataset = self._read(data, fill_missing, check_scale)
         rows = cell_rows(indices, dataset.n_cells)
         with kernel_threads():
-            weights = pooling_weights(self.module, self.estimator.load(dataset, batch_size=batch_size))
+            weights = pooling_weights(network, self.estimator.load(dataset, batch_size=batch_size))
         return weights if indices is None else weights.iloc[rows]
 
     @scvi_keywords
@@ -503,9 +510,9 @@ class BINN(ScviModel):
     ) -> pd.DataFrame:
         """Return each cell's pathway activities, with term ids as columns.
 
-        An activity's sign is learned: it does not say whether the genes are up or down. Activities are those of the
-        nonlinear blocks, which learn only what a linear path leaves. For the pathways behind a call use `tl.attribute`,
-        and for activities that carry the whole prediction, `Encoder(linear_path=False)`.
+        They are the network's activations. In a linear model they are what each unit adds to the log-odds, the value or
+        the risk or, of several classes, to the contrast that it tells best. A sign is learned: it does not say whether
+        the genes are up or down.
 
         Parameters
         ----------
@@ -517,12 +524,7 @@ class BINN(ScviModel):
             The one to report. By default all, and if they are several, columns start with "branch:". Cells that a
             branch does not read are NaN.
         """
-        if not self.estimator.network.has_nonlinear_path:
-            logger.warning(
-                "Only the linear path counts in this model, so these activities are behind no prediction. Use "
-                "sb.tl.attribute and sb.get.cell_scores, or train with sb.Encoder(linear_path=False)."
-            )
-        columns = activity_columns(self.estimator.network.architecture, level, branch, self._data(data).n_obs)
+        columns = activity_columns(self.estimator.predictor, level, branch, self._data(data).n_obs)
         dataset = self._read(data, fill_missing, check_scale)
         rows = cell_rows(indices, dataset.n_cells)
         with kernel_threads():
@@ -566,7 +568,7 @@ class BINN(ScviModel):
         if data is None:
             data = load_data(folder, weights_fingerprint(estimator))
         model = cls.__new__(cls)
-        model._register(data, estimator.setup, estimator.network)
+        model._register(data, estimator.setup, estimator.predictor)
         model._adopt(estimator)
         model._is_loaded = True
         return model
@@ -598,7 +600,7 @@ class BINN(ScviModel):
         reference = reference_model.estimator
         read_new_data(data, reference, fill_missing=fill_missing, check_scale=check_scale)
         model = cls.__new__(cls)
-        model._register(data, reference.setup, reference.network)
+        model._register(data, reference.setup, reference.predictor)
         model._adopt(reference)
         model.train_indices_ = model.validation_indices_ = None
         model._reference = reference
@@ -622,19 +624,19 @@ class BINN(ScviModel):
             dataset = read_training_data(self._data(None), self._setup, self._architecture)
         else:
             dataset = read_query_data(self._data(None), self._reference, self._read(None, False, True))
-        estimator = NetworkEstimator(self._architecture, options, self._reference)
+        estimator = BINNEstimator(self._architecture, options, self._reference, is_scored=True)
         estimator.fit(dataset, np.ones(dataset.n_cases, dtype=bool), rng=rng)
         estimator.learn_to_impute(dataset)
         estimator.options = replace(options, callbacks=(), loggers=())  # They may hold files and connections.
         self._adopt(estimator)
         slots.mark_attributions(self._data(None), self.fingerprint, self._setup.labels_key)
 
-    def _adopt(self, estimator: NetworkEstimator) -> None:
+    def _adopt(self, estimator: BINNEstimator) -> None:
         self._estimator = estimator
         self._setup = estimator.setup
         self._architecture = estimator.architecture
         self._task = estimator.task
-        self._show(estimator.network, summary(self._setup, self._task, self._architecture, estimator.network))
+        self._show(estimator.predictor, summary(self._setup, self._task, self._architecture, estimator.predictor))
         self._show_fit(estimator)
 
     def _data(self, data: Data | None) -> Data:

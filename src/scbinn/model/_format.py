@@ -1,4 +1,4 @@
-"""A fitted network as JSON and plain arrays. docs/storage.md describes the format."""
+"""A fitted model as JSON and plain arrays. docs/storage.md describes the format."""
 
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -7,46 +7,45 @@ import numpy as np
 import pandas as pd
 
 from scbinn._base.files import FilePath
-from scbinn._base.hashing import checksum
 from scbinn._base.hazards import BaselineHazard
 from scbinn._base.store import FolderFormat
 from scbinn._base.versions import Record, restore
-from scbinn._dataset import BatchShifts, CovariateTerm, FactorModel, Features, Preprocessor, Scaler, Setup, ValueProfile
+from scbinn._compose import BatchLevels, Offsets
+from scbinn._data import BatchShifts, CovariateTerm, FactorModel, Features, Preprocessor, Scaler, Setup, ValueProfile
 from scbinn._encoder import Encoder
-from scbinn._estimators import (
+from scbinn._estimators import BINNEstimator
+from scbinn._learners import FitOptions
+from scbinn._predictor import (
     Architecture,
-    BatchLevels,
     Branch,
     CellTypes,
     ClassMeans,
-    FitOptions,
     ModelOptions,
-    NetworkEstimator,
-    Offsets,
+    Predictor,
+    get_weights,
     set_weights,
-    untrained_network,
 )
 from scbinn._priors import Hierarchy, boolean_matrix
 from scbinn._tasks import make_task
 
 from ._records import Arrays, flatten_part, flatten_table, restore_part, restore_table
-from ._upgrades import UPGRADES
+from ._upgrades import UPGRADES, hash_of_weights
 
 MODEL = FolderFormat("BINN", UPGRADES, kind="model")
 _WEIGHTS = "network."
 
 
-def weights_fingerprint(estimator: NetworkEstimator) -> str:
+def weights_fingerprint(estimator: BINNEstimator) -> str:
     """Return a short hash of the weights, which is the same after saving and loading."""
-    weights = estimator.weights()
-    return checksum(*(weights[name].tobytes() for name in sorted(weights)))[:8]
+    return estimator.saved_fingerprint or hash_of_weights(get_weights(estimator.predictor))
 
 
-def save_estimator(estimator: NetworkEstimator, folder: FilePath, *, overwrite: bool) -> None:
+def save_estimator(estimator: BINNEstimator, folder: FilePath, *, overwrite: bool) -> None:
     """Write all that predictions and attributions need."""
     architecture = estimator.architecture
     preprocessor = estimator.preprocessor
-    arrays = {_WEIGHTS + name: weights for name, weights in estimator.weights().items()}
+    history = estimator.history
+    arrays = {_WEIGHTS + name: weights for name, weights in get_weights(estimator.predictor).items()}
     if preprocessor.slopes is not None:
         arrays["covariates.slopes"] = preprocessor.slopes
     if estimator.doubt is not None:
@@ -69,7 +68,9 @@ def save_estimator(estimator: NetworkEstimator, folder: FilePath, *, overwrite: 
         "fusion": asdict(architecture.options),
         "best_epoch": estimator.best_epoch,
         "degree": estimator.degree,
-        "history": estimator.history.reset_index().replace(np.nan, None).to_dict("list"),
+        "history": None if history is None else history.reset_index().replace(np.nan, None).to_dict("list"),
+        "needs_network": architecture.needs_network,
+        "fingerprint": weights_fingerprint(estimator),
         "held_out": flatten_table(estimator.held_out),
         "covariates": [asdict(term) for term in preprocessor.terms],
         "batches": flatten_part(preprocessor.batches, "batches", arrays),
@@ -83,7 +84,7 @@ def save_estimator(estimator: NetworkEstimator, folder: FilePath, *, overwrite: 
     MODEL.write(folder, record, overwrite=overwrite)
 
 
-def load_estimator(folder: FilePath) -> NetworkEstimator:
+def load_estimator(folder: FilePath) -> BINNEstimator:
     """Undo `save_estimator`, of this or an earlier release."""
     record = MODEL.read(folder)
     arrays = record["arrays"]
@@ -106,15 +107,20 @@ def load_estimator(folder: FilePath) -> NetworkEstimator:
         class_means[name] = ClassMeans(arrays[f"{prefix}.class_means"], arrays[f"{prefix}.class_sizes"])
 
     options = restore(ModelOptions, record["fusion"])
-    architecture = Architecture(features, prior_branches, setup.sample_key is not None, options, record["priors"])
-    estimator = NetworkEstimator(architecture, FitOptions(accelerator="cpu"))
+    architecture = Architecture(
+        features, prior_branches, setup.sample_key is not None, options, record["priors"], record["needs_network"]
+    )
+    estimator = BINNEstimator(architecture, FitOptions(accelerator="cpu"))
     estimator.setup = setup
     estimator.task = make_task(record["task"], setup.labels_key, record["classes"])
     estimator.preprocessor = _restore_preprocessor(record)
     estimator.offsets = _restore_offsets(record["offsets"], arrays)
     estimator.baseline_hazard = restore_part(BaselineHazard, record["baseline_hazard"], "baseline_hazard", arrays)
     estimator.class_means = class_means
-    estimator.history = pd.DataFrame(record["history"]).set_index("epoch").astype(float)
+    has_network = record["history"] is not None
+    if has_network:
+        estimator.history = pd.DataFrame(record["history"]).set_index("epoch").astype(float)
+    estimator.saved_fingerprint = record["fingerprint"]
     estimator.best_epoch = record["best_epoch"]
     estimator.degree = record["degree"]
     estimator.doubt = arrays.get("doubt")
@@ -122,9 +128,10 @@ def load_estimator(folder: FilePath) -> NetworkEstimator:
     estimator.held_out = restore_table(record["held_out"])
     estimator.cell_types = _restore_cell_types(record["cell_types"], arrays)
     n_types = estimator.cell_types.n_codes if estimator.cell_types else 1
-    estimator.network = untrained_network(replace(architecture, branches=trained_branches), estimator.task, n_types)
+    as_trained = replace(architecture, branches=trained_branches)
+    estimator.predictor = Predictor.untrained(as_trained, estimator.task, n_types, with_network=has_network)
     weights = {name.removeprefix(_WEIGHTS): array for name, array in arrays.items() if name.startswith(_WEIGHTS)}
-    set_weights(estimator.network, weights)
+    set_weights(estimator.predictor, weights)
     return estimator
 
 
@@ -175,7 +182,7 @@ def _restore_cell_types(names: list | None, arrays: Arrays) -> CellTypes | None:
     return CellTypes(names, arrays.get("cell_types.loadings"), arrays.get("cell_types.centroids"))
 
 
-def _flatten_modality(estimator: NetworkEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
+def _flatten_modality(estimator: BINNEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
     preprocessor = estimator.preprocessor
     scaler = preprocessor.scalers[name]
     arrays[f"{prefix}.typical"] = scaler.typical
@@ -197,9 +204,9 @@ def _restore_scaler(entry: Record, prefix: str, arrays: Arrays) -> Scaler:
     return restore(Scaler, {"profile": restore(ValueProfile, entry["profile"]), "method": entry["method"], **fields})
 
 
-def _flatten_branch(estimator: NetworkEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
+def _flatten_branch(estimator: BINNEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
     encoder, prior = estimator.architecture.branches[name]
-    trained = estimator.network.architecture.branches[name].hierarchy
+    trained = estimator.predictor.architecture.branches[name].hierarchy
     entry = {"name": name, "encoder": asdict(encoder), "prior": _flatten_hierarchy(prior, f"{prefix}.prior", arrays)}
     if trained is not prior:
         entry["trained"] = _flatten_hierarchy(trained, f"{prefix}.trained", arrays)

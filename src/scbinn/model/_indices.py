@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn._base.messages import examples
-from scbinn._batching import Coverage
+from scbinn._data import Coverage
 
 Indices: TypeAlias = Sequence[int] | np.ndarray | None
 

@@ -14,8 +14,9 @@ from scbinn._anndata.access import Data, check_data, lookup, modalities, obs_col
 from scbinn._anndata.graphs import find_graph
 from scbinn._base.arguments import check_choice
 from scbinn._base.files import FilePath
-from scbinn._dataset import Setup
-from scbinn._estimators import Network, NetworkEstimator
+from scbinn._data import Setup
+from scbinn._estimators import BINNEstimator
+from scbinn._predictor import Predictor
 
 from ._format import load_estimator
 
@@ -34,7 +35,7 @@ _INSTEAD = {
 class ScviModel(BaseModelClass):
     """The part of `BINN` that faces scvi-tools."""
 
-    module: Network
+    module: Predictor
     train_indices_: np.ndarray | None
     validation_indices_: np.ndarray | None
     _setup: Setup
@@ -98,7 +99,7 @@ class ScviModel(BaseModelClass):
         if prefix is not None:
             raise ValueError("A folder holds one BINN, and its files have no prefix. Leave prefix out.")
         estimator = load_estimator(dir_path)
-        return _manager(None, estimator.setup, estimator.network).registry
+        return _manager(None, estimator.setup, estimator.predictor).registry
 
     @classmethod
     def view_setup_args(cls, dir_path: FilePath, prefix: str | None = None) -> None:
@@ -108,11 +109,11 @@ class ScviModel(BaseModelClass):
     def __repr__(self) -> str:
         return self.summary_string
 
-    def _register(self, data: Data | None, setup: Setup, network: Network) -> None:
+    def _register(self, data: Data | None, setup: Setup, predictor: Predictor) -> None:
         """Do what scvi-tools' constructor does, with or without data."""
-        super().__init__(registry=_manager(None, setup, network).registry)
+        super().__init__(registry=_manager(None, setup, predictor).registry)
         self._setup = setup
-        self.module = network
+        self.module = predictor
         if data is not None:
             check_data(data)
             self._attach(data)
@@ -127,11 +128,11 @@ class ScviModel(BaseModelClass):
         self.registry_ = manager.registry
         self.summary_stats = manager.summary_stats
 
-    def _show(self, network: Network, summary: str) -> None:
-        self.module = network
+    def _show(self, predictor: Predictor, summary: str) -> None:
+        self.module = predictor
         self._model_summary_string = summary
 
-    def _show_fit(self, estimator: NetworkEstimator) -> None:
+    def _show_fit(self, estimator: BINNEstimator) -> None:
         self.is_trained_ = True
         self.history_ = estimator.history
         self.train_indices_ = estimator.training_cells
@@ -149,23 +150,23 @@ for _name, _advice in _INSTEAD.items():
     setattr(ScviModel, _name, _refusal(_name, _advice))
 
 
-def _manager(data: Data | None, setup: Setup, network: Network) -> AnnDataManager:
+def _manager(data: Data | None, setup: Setup, predictor: Predictor) -> AnnDataManager:
     """Register `data`, or a stand-in if there is none. Registering writes to `uns`, which would copy a view."""
-    method = "setup_mudata" if any(network.architecture.features) else "setup_anndata"
+    method = "setup_mudata" if any(predictor.architecture.features) else "setup_anndata"
     arguments = {"model_name": "BINN", "setup_method_name": method, "setup_args": asdict(setup)}
     checks = AnnDataManagerValidationCheck(check_if_view=False, check_fully_paired_mudata=False)
-    manager = AnnDataManager(_fields(data, setup, network), arguments, checks)
+    manager = AnnDataManager(_fields(data, setup, predictor), arguments, checks)
     manager.register_fields(AnnData(shape=(1, 1)) if data is None or data.is_view else data)
     return manager
 
 
-def _fields(data: Data | None, setup: Setup, network: Network) -> list["_Field"]:
+def _fields(data: Data | None, setup: Setup, predictor: Predictor) -> list["_Field"]:
     """Point to all that the model reads. The first field has the sizes that `view_anndata_setup` shows."""
     fields = []
-    for modality in network.architecture.features if data is None else modalities(data):
+    for modality in predictor.architecture.features if data is None else modalities(data):
         layer = setup.layer_of(modality)
         fields.append(_Field(modality or "X", "X" if layer is None else "layers", layer, modality or None))
-    sizes = {"n_vars": network.architecture.n_features, "n_labels": network.n_outputs}
+    sizes = {"n_vars": predictor.architecture.n_features, "n_labels": predictor.n_outputs}
     if data is not None:
         sizes["n_cells"] = data.n_obs
     fields[0] = replace(fields[0], summary=sizes)

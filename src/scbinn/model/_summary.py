@@ -1,11 +1,13 @@
+"""What a model says of itself."""
+
 from scbinn._base.messages import examples
-from scbinn._dataset import Setup
-from scbinn._estimators import Architecture, Network
+from scbinn._data import Setup
+from scbinn._predictor import Architecture, Predictor
 from scbinn._tasks import Task
 
 
-def summary(setup: Setup, task: Task, architecture: Architecture, network: Network) -> str:
-    """Describe the task, each branch with its encoder as the user gave it, and the size."""
+def summary(setup: Setup, task: Task, architecture: Architecture, predictor: Predictor) -> str:
+    """Describe the task, each branch with the encoder of any network, and the size."""
     outputs = examples(task.classes) if task.classes else task.name
     unit = f", per {setup.sample_key!r}" if architecture.pooled else ""
     lines = [f"BINN for {setup.labels_key!r} ({outputs}){unit}"]
@@ -13,11 +15,20 @@ def summary(setup: Setup, task: Task, architecture: Architecture, network: Netwo
     if adjusted:
         lines.append(f"Adjusted for {examples(adjusted, 20)}")
     for name, branch in architecture.branches.items():
-        hierarchy = network.architecture.branches[name].hierarchy
+        hierarchy = predictor.architecture.branches[name].hierarchy
         widths = [int(hierarchy.is_wired().sum()), *(mask.shape[0] for mask in hierarchy.masks)]
         lines.append(f"{name}: widths {' - '.join(f'{width:,}' for width in widths)}")
-        lines.append(f"  {branch.encoder}")
-    if not network.has_nonlinear_path:
-        lines.append("Only the linear path counts")
-    lines.append(f"{network.n_parameters:,} parameters")
+        if predictor.network is not None:
+            lines.append(f"  {branch.encoder}")
+    if predictor.network is None:
+        lines.append("A linear model: held-out cases did not support a network")
+    lines.append(f"{predictor.n_parameters:,} parameters")
     return "\n".join(lines)
+
+
+def no_network(wanted: str) -> str:
+    """Say why a linear model lacks something."""
+    return (
+        f"This model is linear, and has no {wanted}: held-out cases did not support a network, so none was kept. For "
+        "one that counts, train with sb.Encoder(needs_network=True)."
+    )

@@ -1,7 +1,11 @@
 """From each earlier format of a saved model to the next. A step never changes once it is released."""
 
 import re
+from collections.abc import Mapping
 
+import numpy as np
+
+from scbinn._base.hashing import checksum
 from scbinn._base.versions import Record
 
 
@@ -63,4 +67,27 @@ def _name_the_weights(record: Record) -> Record:
     return record | {"arrays": arrays}
 
 
-UPGRADES = [_from_version_1]
+def _from_version_2(record: Record) -> Record:
+    """Drop a network that had no part in any prediction. The model keeps the fingerprint that its results name."""
+    weights = {name: array for name, array in record["arrays"].items() if name.startswith("network.")}
+    encoders = [entry["encoder"] for entry in record["branches"]]
+    # "gcn" may have been the automatic choice.
+    needs_network = any(
+        encoder["conv"] in ("gat", "mpnn") or encoder["mask"] != "prior" or not encoder["linear_path"]
+        for encoder in encoders
+    )
+    branches = [entry | {"encoder": entry["encoder"] | {"needs_network": False}} for entry in record["branches"]]
+    record = record | {"fingerprint": hash_of_weights(weights), "needs_network": needs_network, "branches": branches}
+    if weights.get("network.linear.nonlinear_weight", 1):
+        return record
+    is_unused = re.compile(r"network\.(branch|fusion)").match
+    arrays = {name: array for name, array in record["arrays"].items() if not is_unused(name)}
+    return record | {"arrays": arrays, "history": None, "best_epoch": None}
+
+
+def hash_of_weights(weights: Mapping[str, np.ndarray]) -> str:
+    """Return a short hash, which is the same in every release."""
+    return checksum(*(weights[name].tobytes() for name in sorted(weights)))[:8]
+
+
+UPGRADES = [_from_version_1, _from_version_2]

@@ -3,18 +3,15 @@
 A back end is a module with the functions of `Backend`. To add one, write that module and list it in `_ACCELERATED`.
 """
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
 from . import _kernels, _plain
 from ._graph import CellGraph
+from ._layer_parts import Block, Messages
 from ._pattern import Pattern
 from ._tiles import SparseTiles
-
-if TYPE_CHECKING:
-    from ._encoder import PathwayBlock
-    from ._propagation import MessagePropagation
 
 
 class Backend(Protocol):
@@ -38,17 +35,17 @@ class Backend(Protocol):
     def stored_transposed_times(self, x: SparseTiles, by_cell: Tensor) -> Tensor:
         """Compute `S.T @ by_cell` in the same way."""
 
-    def gated_messages(self, layer: "MessagePropagation", h: Tensor, graph: CellGraph) -> Tensor:
+    def gated_messages(self, layer: Messages, h: Tensor, graph: CellGraph) -> Tensor:
         """Apply a `MessagePropagation` layer."""
 
-    def propagate(self, block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tensor:
+    def propagate(self, block: Block, z: Tensor, graph: CellGraph | None) -> Tensor:
         """Apply a block's propagation and bias."""
 
-    def activate(self, block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tensor:
+    def activate(self, block: Block, z: Tensor, graph: CellGraph | None) -> Tensor:
         """Apply a block's propagation, bias, norm, activation and dropout."""
 
     def activate_linear(
-        self, block: "PathwayBlock", z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor
+        self, block: Block, z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor
     ) -> Tensor:
         """Apply `activate` and then `dense_linear`."""
 

@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ._graph import CellGraph
+from ._layer_parts import Block, Messages
 from ._pattern import Pattern
 
 if TYPE_CHECKING:
-    from ._encoder import PathwayBlock
-    from ._propagation import MessagePropagation
     from ._tiles import SparseTiles
 
 forced = ContextVar("plain_torch_forced", default=False)
@@ -77,7 +76,7 @@ def dense_edge_sums(x: Tensor, pattern: Pattern, y: Tensor) -> Tensor:
     return _sampled_product(pattern, y.T.contiguous(), x.T.contiguous())
 
 
-def gated_messages(layer: "MessagePropagation", h: Tensor, graph: CellGraph) -> Tensor:
+def gated_messages(layer: Messages, h: Tensor, graph: CellGraph) -> Tensor:
     """Compute `own * h_i + mean_j m_ij`, as defined in `MessagePropagation`."""
     weights = torch.stack([layer.own, layer.mean, layer.receiver, layer.sender])
     edges = torch.stack([graph.pattern.rows, graph.pattern.columns])
@@ -86,14 +85,14 @@ def gated_messages(layer: "MessagePropagation", h: Tensor, graph: CellGraph) -> 
     return layer.own * h + total / graph.degree[:, None]
 
 
-def propagate(block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tensor:
+def propagate(block: Block, z: Tensor, graph: CellGraph | None) -> Tensor:
     """Apply a block's propagation and bias."""
     if block.propagation is not None:
         z = block.propagation(z, graph)
     return z + block.bias
 
 
-def activate(block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tensor:
+def activate(block: Block, z: Tensor, graph: CellGraph | None) -> Tensor:
     """Call a block's modules one after another, so that their hooks run."""
     h = propagate(block, z, graph)
     h = block.norm(h)
@@ -101,9 +100,7 @@ def activate(block: "PathwayBlock", z: Tensor, graph: CellGraph | None) -> Tenso
     return block.dropout(h)
 
 
-def activate_linear(
-    block: "PathwayBlock", z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor
-) -> Tensor:
+def activate_linear(block: Block, z: Tensor, graph: CellGraph | None, pattern: Pattern, weight: Tensor) -> Tensor:
     """Apply `activate` and then `dense_linear`."""
     return dense_linear(activate(block, z, graph), pattern, weight)
 

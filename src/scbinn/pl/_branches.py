@@ -23,8 +23,8 @@ _DATA, _MASKED, _DENSE = (NEUTRAL, 0.15), (AGAINST, 0.2), (TOWARDS, 0.15)
 def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
     """Draw the branches in `get.branches`, and what joins them. Masked levels are blue, and the layers after them red.
 
-    The boxes are the nonlinear path, and a branch's caption says if a linear path runs beside it. Where training left
-    the nonlinear path out, only the linear one is drawn.
+    The boxes are the network, and a branch's caption says if a linear path runs beside it. Of a linear model, only that
+    path is drawn.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
     >>> ax = sb.pl.branches(sb.model.BINN(adata))
     """
     table = get.branches(model)
-    is_linear = not model.module.has_nonlinear_path
+    is_linear = model.module.network is None
     stages = _linear_stages(table) if is_linear else _stages(table, in_brief=is_narrow(ax))
     widths = stages.map(_box_width, na_action="ignore").max()
     lefts = (widths + _ARROW).cumsum() - widths - _ARROW
@@ -74,8 +74,7 @@ def branches(model: "BINN", *, ax: Axes | None = None) -> Axes:
 
 
 def _linear_stages(table: pd.DataFrame) -> pd.DataFrame:
-    paths = table["linear_path"].map({True: "Linear path\nover pathways", False: "Left out"})
-    return pd.DataFrame({"features": table["n_features"].map("Features\n{:,}".format), 0: paths})
+    return pd.DataFrame({"features": table["n_features"].map("Features\n{:,}".format), 0: "Linear path\nover pathways"})
 
 
 def _stages(table: pd.DataFrame, *, in_brief: bool) -> pd.DataFrame:
@@ -97,7 +96,7 @@ def _caption(branch: pd.Series, n_characters: int, *, is_linear: bool) -> str:
     heads = f", {branch['n_heads']} heads" if branch["n_heads"] > 1 else ""
     parts = [branch["cells"], f"{mask} · {operator}{heads}"]
     if is_linear:
-        parts = [branch["cells"], mask, "only the linear path counts"]
+        parts = [branch["cells"], mask, "a linear model"]
     elif branch["linear_path"]:
         parts.append("linear path beside it")
     lines = [" · ".join(parts)] if len(" · ".join(parts)) <= n_characters else parts
@@ -106,14 +105,14 @@ def _caption(branch: pd.Series, n_characters: int, *, is_linear: bool) -> str:
 
 def _ending(model: "BINN") -> tuple[str, str]:
     """Return the text of the fusion MLP or the lone head, and that of the output."""
-    network = model.module
+    network = model.module.network
     setup = model.registry["setup_args"]
-    bend: Any = getattr(network.heads[0], "bend", None)
-    if not network.has_nonlinear_path:
+    if network is None:
         joint = "Weighted\nsum"
     elif network.fusion is not None:
         joint = f"Fusion MLP\n{network.fusion.hidden.out_features:,} hidden"
     else:
+        bend: Any = getattr(network.heads[0], "bend", None)
         joint = "Linear head" if bend is None else f"Linear head\n+ MLP\n{bend[0].out_features} hidden"
     lines = [
         wrapped(setup["labels_key"], 16, 2),

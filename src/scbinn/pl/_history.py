@@ -17,7 +17,7 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     model
-        A trained model.
+        A trained model that has a network.
     ax
         Where to draw. By default in a new figure.
 
@@ -27,19 +27,18 @@ def history(model: "BINN", *, ax: Axes | None = None) -> Axes:
     >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
     >>> sb.pp.pathway_masks(adata, min_genes=5)
     >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
-    >>> ax = sb.pl.history(sb.tl.train(adata, max_epochs=30, validation_size=0.25))
+    >>> model = sb.tl.train(adata, sb.Encoder(linear_path=False), max_epochs=30, validation_size=0.25)
+    >>> ax = sb.pl.history(model)
     """
-    if getattr(model, "history", None) is None:
+    losses = getattr(model, "history", None)
+    if losses is None:
         raise ValueError(f"pl.history takes a trained model, and this {type(model).__name__} has no history.")
     if ax is None:
         ax = new_axes(5.5, 3.5)
     for column, label, color in [("train_loss", "Training", AGAINST), ("validation_loss", "Validation", TOWARDS)]:
-        if column in model.history:
-            ax.plot(model.history[column], label=label, color=color, marker="." if len(model.history) < 20 else "")
-    if model.module.has_nonlinear_path:
-        ax.axvline(model.best_epoch or 0, color=NEUTRAL, linestyle=":", label=f"Kept: epoch {model.best_epoch}")
-    else:
-        ax.set_title("A trial of the nonlinear path,\nwhich was left out", fontsize=10)
+        if column in losses:
+            ax.plot(losses[column], label=label, color=color, marker="." if len(losses) < 20 else "")
+    ax.axvline(model.best_epoch or 0, color=NEUTRAL, linestyle=":", label=f"Kept: epoch {model.best_epoch}")
     ax.set(xlabel="Epoch", ylabel=model.estimator.task.loss_name)
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -16,7 +16,6 @@ _NOT_SIGNIFICANT = "#cfcfcf"
 _BOTH = "#8d6aa8"
 _COLORS = {"up": TOWARDS, "down": AGAINST, "both": _BOTH}
 _MEANINGS = {TOWARDS: "Up", AGAINST: "Down", _BOTH: "Both ways", _NOT_SIGNIFICANT: "Not significant"}
-_NULL: dict = {"marker": "D", "markersize": 4, "color": "white", "markeredgecolor": "black", "linestyle": ""}
 _N_GENES = 3
 
 
@@ -48,39 +47,28 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
     check_count("n_top", n_top)
     check_share("alpha", alpha)
     check_ranking(table)
-    if "effect" not in table:
-        return _attributions(table.head(n_top), alpha, ax)
     findings = findings_of(table, alpha)
     shown = table if findings.empty else findings
     if "group" in table and table["group"].nunique() > 1:
         return heatmap(table, shown, n_top, alpha, ax)
     shown = shown.head(n_top)
-    ax = _bars(shown, shown["effect"], shown["direction"].astype(object).map(_COLORS), alpha, ax)
+    ax = _bars(shown, alpha, ax)
     ax.set_xlabel(wrapped(f"Effect in {shown['target'].iloc[0]}", 30, 2) + "\n(log scale, 95% interval)")
     colors = {bar.get_facecolor() for bar in ax.patches}
     handles = [Patch(color=color, label=label) for color, label in _MEANINGS.items()]
-    _legend(ax, [handle for handle in handles if handle.get_facecolor() in colors], alpha)
+    used = [handle for handle in handles if handle.get_facecolor() in colors]
+    legend_above(ax, used, title=f"* padj < {alpha:g}", ncols=2 if is_narrow(ax) else 4)
     return fit(ax)
 
 
-def _attributions(table: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
-    """Draw a table that scbinn 0.1.0 made. Its scores were attributions, with intervals over seeds."""
-    ax = _bars(table, table["score"], np.where(table["score"] > 0, TOWARDS, AGAINST), alpha, ax)
-    nulls = ax.plot(table["null"], range(len(table)), label="Permuted labels", clip_on=False, **_NULL)
-    ax.set_xlabel(wrapped(f"Mean contribution towards {table['target'].iloc[0]}", 30, 3))
-    _legend(ax, nulls, alpha)
-    return fit(ax)
-
-
-def _bars(
-    table: pd.DataFrame, values: pd.Series, colors: pd.Series | np.ndarray, alpha: float, ax: Axes | None
-) -> Axes:
+def _bars(table: pd.DataFrame, alpha: float, ax: Axes | None) -> Axes:
     check_drawable(len(table), "terms", "Lower n_top.")
     if ax is None:
         ax = new_axes(7.05, 1.4 + 0.3 * len(table))
     rows = np.arange(len(table))
     is_significant = (table["padj"] < alpha).to_numpy()
-    ax.barh(rows, values, color=np.where(is_significant, colors, _NOT_SIGNIFICANT))
+    colors = table["direction"].astype(object).map(_COLORS)
+    ax.barh(rows, table["effect"], color=np.where(is_significant, colors, _NOT_SIGNIFICANT))
     known = table[["ci_low", "ci_high"]].notna().all(axis=1).to_numpy()
     ax.hlines(rows[known], table["ci_low"][known], table["ci_high"][known], color="black", linewidth=1)
     remarks = _remarks(table)
@@ -106,7 +94,3 @@ def _remarks(table: pd.DataFrame) -> list[str]:
         " (by the network)" * (evidence == "network") + (f" (mostly {gene})" if pd.notna(gene) and gene else "")
         for evidence, gene in columns.to_numpy()
     ]
-
-
-def _legend(ax: Axes, handles: list, alpha: float) -> None:
-    legend_above(ax, handles, title=f"* padj < {alpha:g}", ncols=2 if is_narrow(ax) else 4)

@@ -51,7 +51,7 @@ def contribution(params: dict, separator: str, branch: str | None = None) -> str
 
 
 def provenance(params: dict, separator: str, *, of_all_cells: bool = False) -> str:
-    """Say whether an attribution shows training rows, and how the model does on others."""
+    """Say whether an attribution shows training rows, whether the model is linear, and how the model does on others."""
     share = params["cell_training_share" if of_all_cells else "training_share"]
     if math.isnan(share):
         rows = "May be training data"
@@ -59,11 +59,15 @@ def provenance(params: dict, separator: str, *, of_all_cells: bool = False) -> s
         rows = {0: "No training data", 1: "Training data"}.get(
             share, f"{min(max(share, 0.01), 0.99):.0%} training data"
         )
+    if params["is_linear"]:
+        rows += ", linear model"
     if not params["held_out"]:
         return f"{rows}; no held-out score"
     parts = [f"{rows};", params["held_out"]]
     if params["held_out_pval"] >= ALPHA:
         parts = ["NOT SHOWN TO BEAT CHANCE.", *parts]
+    elif math.isnan(params["held_out_pval"]):
+        parts = ["TOO FEW REPLICATES FOR A TEST.", *parts]
     return literal(separator.join(parts))
 
 

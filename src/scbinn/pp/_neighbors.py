@@ -8,7 +8,7 @@ from scbinn._anndata import slots, spatial
 from scbinn._anndata.access import Data, check_writable, detach
 from scbinn._base.arguments import check_count, listed
 from scbinn._base.messages import logger
-from scbinn._dataset import N_COMPONENTS, KnnRecipe
+from scbinn._data import N_COMPONENTS, KnnRecipe
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -6,11 +6,13 @@ from typing import Any
 
 from scbinn._base.messages import described, examples
 from scbinn._encoder import Encoder
-from scbinn._estimators import FitOptions, ModelOptions, NetworkEstimator
+from scbinn._estimators import BINNEstimator
+from scbinn._learners import FitOptions
+from scbinn._predictor import ModelOptions
 
 ENCODER_FIELDS = [field.name for field in fields(Encoder)]
 _MODEL_ARGUMENTS = [field.name for field in fields(ModelOptions)]
-_NOT_ARGUMENTS = ["keep_if_interrupted", "callbacks", "loggers"]
+_NOT_ARGUMENTS = ["keep_if_interrupted", "is_tested_later", "callbacks", "loggers"]
 _TRAIN_ARGUMENTS = [field.name for field in fields(FitOptions) if field.name not in _NOT_ARGUMENTS] + ["rng"]
 _OF_ONE_FIT = ["callbacks", "logger", "train_size", "enable_progress_bar", "early_stopping_patience"]
 
@@ -46,7 +48,7 @@ def options_of_many_fits(arguments: Mapping[str, Any]) -> tuple[ModelOptions, Fi
     return ModelOptions(**of_model), fit_options
 
 
-def estimator_of(model: object) -> NetworkEstimator:
+def estimator_of(model: object) -> BINNEstimator:
     """Return a trained model's estimator, or refuse anything else."""
     from scbinn.model import BINN  # Whoever has a model has loaded scvi-tools. Cross-validation needs none of it.
 

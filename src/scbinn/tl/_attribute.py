@@ -16,7 +16,8 @@ from scbinn._base.arguments import check_choice, check_count
 from scbinn._base.cell_filter import cells_in_words, plain_cells
 from scbinn._base.messages import examples, logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
-from scbinn._estimators import NetworkEstimator, held_out_in_words, read_new_data, sketch_cells, training_share
+from scbinn._estimators import BINNEstimator, held_out_in_words, read_new_data
+from scbinn._predictor import sketch_cells, training_share
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
@@ -122,7 +123,7 @@ def attribute(
     check_count("n_draws", n_draws)
     if n_steps is not None:
         check_count("n_steps", n_steps)
-    architecture = estimator.network.architecture
+    architecture = estimator.predictor.architecture
     if neighbors and (architecture.pooled or not architecture.passes_messages):
         raise ValueError("neighbors=True needs a model that passes messages, and predicts for cells and not samples.")
     cells = plain_cells(cells)
@@ -199,7 +200,7 @@ def _background_data(model: BINN, background: Data | None, method: str, is_match
 
 def _params(
     data: Data,
-    estimator: NetworkEstimator,
+    estimator: BINNEstimator,
     contrast: Contrast,
     attribution: Attribution,
     method: str,
@@ -234,16 +235,17 @@ def _params(
     return params
 
 
-def _provenance(estimator: NetworkEstimator, attribution: Attribution) -> dict[str, Any]:
+def _provenance(estimator: BINNEstimator, attribution: Attribution) -> dict[str, Any]:
     """Say how many of the explained cells, and of all, the model trained on, and how it does on others."""
     loaded = attribution.path.loaded
     sketches = sketch_cells(loaded)
     # With features filled in, a training cell cannot be known again.
-    known = None if loaded.dataset.zscores(estimator.preprocessor).absent.any() else estimator.sketches
+    known = None if estimator.preprocessor.zscores(loaded.dataset).absent.any() else estimator.sketches
     held_out = estimator.held_out
     return {
         "training_share": training_share(known, sketches[attribution.explained[loaded.dataset.case_of]]),
         "cell_training_share": training_share(known, sketches),
+        "is_linear": estimator.predictor.network is None,
         "held_out": "" if held_out is None else held_out_in_words(held_out),
         "held_out_pval": np.nan if held_out is None else float(held_out["pval"].iloc[0]),
     }

@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from scbinn._base.cell_filter import CellFilter, plain_cells
 from scbinn._base.files import FilePath
 from scbinn._base.messages import examples, logger, quietly
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
-from scbinn._dataset import Dataset, Setup, replicate_unit
+from scbinn._checks import replicate_unit
+from scbinn._data import Dataset, Setup
 from scbinn._encoder import Encoder
 from scbinn._estimators import (
+    BINNEstimator,
     Encoders,
     Estimator,
-    ModelOptions,
-    NetworkEstimator,
+    asks_for_network,
     baselines_for,
     default_encoders,
     named_encoders,
@@ -28,6 +30,7 @@ from scbinn._estimators import (
     read_training_data,
 )
 from scbinn._evaluation import CrossValidation, Folds, RunOptions
+from scbinn._predictor import ModelOptions
 from scbinn._tasks import task_of
 
 from ._arguments import options_of_many_fits
@@ -78,8 +81,8 @@ def cross_validate(
         composition, and the cell count. For both, sequencing depth alone, and any covariates alone. All are adjusted
         for the setup's batches and covariates as the networks are.
     ablations
-        Whether to add each model with no graph, with a dense mask and with a shuffled mask. Masks do not change what
-        a linear path predicts, so compare them under `Encoder(linear_path=False)`.
+        Whether to add each model with no graph, with a dense mask and with a shuffled mask. The last two always
+        have a network beside the linear path, which ignores masks. `Encoder(linear_path=False)` tests the masks alone.
     transductive
         Whether held-out rows may send messages to training rows, on the graph as it is. Their labels stay hidden.
     n_top_features
@@ -117,7 +120,6 @@ def cross_validate(
     [['BINN', 0, 1.0], ['BINN', 1, 1.0]]
     """
     setup = Setup.read(data)
-    unit = replicate_unit(data, setup, independent_rows)
     train_args |= {"n_top_features": n_top_features}
     _, fit_options = options_of_many_fits(train_args)
     networks = _networks(data, setup, _named_models(data, setup, models), train_args, model_args or {}, ablations)
@@ -130,6 +132,7 @@ def cross_validate(
     mask_keys = dict.fromkeys(encoder.mask_key for encoder in encoders)
     union = read_architecture(data, setup, default_encoders(mask_keys), ModelOptions())
     dataset = read_training_data(data, setup, union, [*filter_columns, *filter(None, [cell_type_key])])
+    unit = replicate_unit(data, dataset, independent_rows)
     simple = baselines_for(dataset, union, fit_options, lineages, cell_type_key) if baselines else {}
     if set(simple) & set(networks):
         raise ValueError(f"{examples(set(simple) & set(networks))} names a baseline. Give your model another name.")
@@ -147,7 +150,7 @@ def cross_validate(
         dataset = _evaluation.with_graph_recipe(dataset, data)
 
     run_options = RunOptions(n_jobs, checkpoint, progress_bar)
-    scores, predictions, _ = _evaluation.cross_validate(
+    scores, predictions = _evaluation.cross_validate(
         dataset, estimators, folds, run_options, positive=positive, transductive=transductive
     )
     _evaluation.warn_of_collapse(scores, networks)
@@ -190,27 +193,32 @@ def _networks(
     train_args: Mapping[str, Any],
     model_args: Mapping[str, Mapping[str, Any]],
     ablations: bool,
-) -> dict[str, NetworkEstimator]:
+) -> dict[str, BINNEstimator]:
     """Make an estimator for each model, and for each ablation that is not among the models already."""
     if not all(name in models and isinstance(arguments, Mapping) for name, arguments in model_args.items()):
         raise ValueError(f"model_args must hold arguments under the names of the models, {examples(models)}.")
-    variants = {name: (encoders, {**train_args, **model_args.get(name, {})}) for name, encoders in models.items()}
-    if ablations:
-        for name, (encoders, arguments) in list(variants.items()):
-            for ablation, changes in _ABLATIONS.items():
-                ablated = {key: replace(encoder, **changes) for key, encoder in encoders.items()}
-                if (ablated, arguments) not in variants.values():
-                    variants[f"{name}, {ablation}"] = ablated, arguments
-        if any(encoder.linear_path for encoders in models.values() for encoder in encoders.values()):
-            logger.warning(
-                "A linear path predicts the same under any mask, so the masks' ablations differ only where the "
-                "nonlinear path is kept. To test the masks themselves, pass sb.Encoder(linear_path=False)."
-            )
-    networks = {}
-    for name, (encoders, arguments) in variants.items():
-        model_options, fit_options = options_of_many_fits(arguments)
+
+    def estimator(name: str, changes: Mapping[str, Any]) -> BINNEstimator:
+        model_options, fit_options = options_of_many_fits({**train_args, **model_args.get(name, {})})
+        # Without its graph, a model that was to have a network still has one.
+        needs_network = any(map(asks_for_network, models[name].values())) or "mask" in changes
+        encoders = {key: replace(own, needs_network=needs_network, **changes) for key, own in models[name].items()}
         with quietly():
-            networks[name] = NetworkEstimator(read_architecture(data, setup, encoders, model_options), fit_options)
+            architecture = read_architecture(data, setup, encoders, model_options)
+        return BINNEstimator(architecture, fit_options)
+
+    networks = {name: estimator(name, {}) for name in models}
+    if not ablations:
+        return networks
+    if not all(network.architecture.needs_network for network in networks.values()):
+        logger.warning(
+            "A model under the automatic choice may be linear, whereas its masks' ablations have a network. To compare "
+            "like with like, pass sb.Encoder(linear_path=False)."
+        )
+    for name, (ablation, changes) in product(models, _ABLATIONS.items()):
+        ablated = estimator(name, changes)
+        if all(ablated.fingerprint != network.fingerprint for network in networks.values()):
+            networks[f"{name}, {ablation}"] = ablated
     return networks
 
 

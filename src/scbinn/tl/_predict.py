@@ -3,7 +3,8 @@ import pandas as pd
 
 from scbinn._anndata import slots
 from scbinn._anndata.access import Data, check_writable, detach
-from scbinn._estimators import pooling_weights, read_new_data
+from scbinn._estimators import read_new_data
+from scbinn._predictor import pooling_weights
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
@@ -37,8 +38,8 @@ def predict(
     Nothing. Writes the likeliest class, the value or the risk to `obs[key + "_prediction"]`, and a column per class to
     `obsm[key + "_probabilities"]`. In column names, "|" stands for "/".
 
-    With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. Attention
-    pooling adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has those
+    With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. A
+    network that pools by attention adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has those
     weights relative to the average cell of the same sample and branch, which is 1, so that samples compare.
 
     Examples
@@ -58,7 +59,8 @@ def predict(
     with kernel_threads():
         loaded = estimator.load(dataset, batch_size=batch_size)
         predictions = estimator.predict_loaded(loaded)
-        attention = pooling_weights(estimator.network, loaded)
+        network = estimator.predictor.network
+        attention = pd.DataFrame() if network is None else pooling_weights(network, loaded)
     titles = slots.column_names(estimator.task.columns)
     case_of = dataset.case_of
 

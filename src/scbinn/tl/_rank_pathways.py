@@ -10,10 +10,12 @@ from scbinn._attribution import Contrast
 from scbinn._base.arguments import check_choice, check_count
 from scbinn._base.files import FilePath
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
-from scbinn._dataset import Setup, replicate_unit, wired_features
-from scbinn._estimators import Encoders, NetworkEstimator, read_architecture, read_training_data
-from scbinn._evaluation import RankOptions, RunOptions, rank_terms
+from scbinn._checks import replicate_unit
+from scbinn._data import Setup, wired_features
+from scbinn._estimators import BINNEstimator, Encoders, read_architecture, read_training_data
+from scbinn._evaluation import RunOptions
 from scbinn._priors import GeneSets
+from scbinn._ranking import RankOptions, rank_terms
 from scbinn._tasks import task_of
 
 from ._arguments import options_of_many_fits
@@ -88,13 +90,13 @@ def rank_pathways(
     model_options, fit_options = options_of_many_fits(train_args)
     setup = Setup.read(data)
     architecture = read_architecture(data, setup, encoders, model_options)
-    unit = replicate_unit(data, setup, independent_rows)
     if any(branch.encoder.mask != "prior" for branch in architecture.branches.values()):
         raise ValueError("The units of a dense or shuffled mask are not pathways, so there are none to rank.")
     check_choice("level", level, [None, *range(1, architecture.n_levels + 1)])
     if by is not None:
         obs_column(data, by, "by")  # Refuses a wrong key under the argument's own name.
     dataset = read_training_data(data, setup, architecture, filter(None, [by, setup.cell_type_key]))
+    unit = replicate_unit(data, dataset, independent_rows)
 
     _, positions = wired_features(data, {key: read_hierarchy(data, key) for key in architecture.priors})
     sets = GeneSets.joined([read_gene_sets(data, key, level) for key in architecture.priors]).with_features(positions)
@@ -108,4 +110,4 @@ def rank_pathways(
         run=RunOptions(n_jobs, checkpoint, progress_bar),
     )
     generator = np.random.default_rng(resolve_seed(rng))
-    return rank_terms(dataset, NetworkEstimator(architecture, fit_options), sets, options, generator)
+    return rank_terms(dataset, BINNEstimator(architecture, fit_options), sets, options, generator)

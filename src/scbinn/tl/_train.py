@@ -25,7 +25,7 @@ def train(data: Data, encoders: Encoders = None, **train_args: Any) -> BINN:
     >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
     >>> sb.pp.pathway_masks(adata, min_genes=5)
     >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor")
-    >>> model = sb.tl.train(adata, sb.Encoder(conv=None, dropout=0.1), max_epochs=30)
+    >>> model = sb.tl.train(adata, sb.Encoder(linear_path=False, dropout=0.1), max_epochs=30)
     >>> len(model.history)
     30
     """

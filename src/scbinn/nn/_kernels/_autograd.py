@@ -12,15 +12,14 @@ from torch.autograd.function import once_differentiable
 from scbinn._base.jit import empty
 from scbinn._base.threads import run, total
 from scbinn.nn import _plain
+from scbinn.nn._layer_parts import Block, Messages
 
 from . import _attention, _block, _gather, _linear, _messages
 from ._intrinsics import LINE
 
 if TYPE_CHECKING:
-    from scbinn.nn._encoder import PathwayBlock
     from scbinn.nn._graph import CellGraph
     from scbinn.nn._pattern import Pattern
-    from scbinn.nn._propagation import MessagePropagation
     from scbinn.nn._tiles import SparseTiles
 
 _WORK_PER_CELL = 64  # Starting on a row costs about as much as so many of its values.
@@ -47,13 +46,13 @@ def dense_edge_sums(x: Tensor, pattern: "Pattern", y: Tensor) -> Tensor:
     return _tensor(total(_over_tiles(_linear.dense_backward, _array(x), linear, _array(y), _NO_ROWS)))
 
 
-def gated_messages(layer: "MessagePropagation", h: Tensor, graph: "CellGraph") -> Tensor:
+def gated_messages(layer: Messages, h: Tensor, graph: "CellGraph") -> Tensor:
     """Compute `own * h_i + mean_j m_ij`, as defined in `MessagePropagation`."""
     weights = torch.stack([layer.own, layer.mean, layer.receiver, layer.sender])
     return _GatedMessages.apply(h, graph, weights)
 
 
-def propagate(block: "PathwayBlock", z: Tensor, graph: "CellGraph | None") -> Tensor:
+def propagate(block: Block, z: Tensor, graph: "CellGraph | None") -> Tensor:
     """Apply a block's propagation and bias. Only as a part of `activate` does this kernel have a gradient."""
     if torch.is_grad_enabled() or graph is None or not block._is_fusable():
         return _plain.propagate(block, z, graph)
@@ -64,13 +63,13 @@ def propagate(block: "PathwayBlock", z: Tensor, graph: "CellGraph | None") -> Te
     return _tensor(out)
 
 
-def activate(block: "PathwayBlock", z: Tensor, graph: "CellGraph | None") -> Tensor:
+def activate(block: Block, z: Tensor, graph: "CellGraph | None") -> Tensor:
     """Apply a block's propagation, bias, norm, activation and dropout."""
     return activate_linear(block, z, graph, None, None)
 
 
 def activate_linear(
-    block: "PathwayBlock", z: Tensor, graph: "CellGraph | None", pattern: "Pattern | None", weight: Tensor | None
+    block: Block, z: Tensor, graph: "CellGraph | None", pattern: "Pattern | None", weight: Tensor | None
 ) -> Tensor:
     """Do the same, and apply the linear map above in the same pass over the cells."""
     if block.propagation is not None and not block._is_fusable():

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm.auto import tqdm
 
 from scbinn._base.messages import logger
-from scbinn._estimators._processes import quiet_lightning
+from scbinn._learners._network._processes import quiet_lightning
 from scbinn.kg._modules._recipe import Recipe
 
 from ._checkpoint import Checkpoint

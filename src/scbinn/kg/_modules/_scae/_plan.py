@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule
 from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 
-from scbinn._estimators import seeded
+from scbinn._predictor import seeded
 from scbinn.kg._modules._recipe import Recipe
 
 from . import _losses

@@ -1,0 +1,68 @@
+"""What is independent in a tissue. Its cells are not: neighbours share their labels, whatever they express."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ._dataset import Dataset
+from ._partition import partition_graph
+from ._targets import Targets
+
+BLOCKS = "blocks of tissue"
+SECTIONS = "sections of the spatial graph"
+MIN_TESTED = 3  # Two groups predict each other equally well, so their agreement shows nothing.
+_N_BLOCKS = 16
+_MIN_SECTION = 0.1  # of the largest
+
+
+def in_tissue(dataset: Dataset, graph: sparse.csr_array) -> Dataset:
+    """Make sections the groups of cells that have none or one and, if that leaves one, blocks of it.
+
+    Two or three stay the groups, and get blocks besides.
+    """
+    targets = dataset.targets
+    if dataset.pooled or _count(targets.groups, targets) > MIN_TESTED:
+        return replace(dataset, is_tissue=True)
+
+    by_name = graph[dataset.order][:, dataset.order].sorted_indices()
+    place_of = dataset.order.argsort()
+    if _count(targets.groups, targets) < 2:
+        targets = _grouped(targets, _sections(by_name)[place_of], SECTIONS)
+    assert targets.groups is not None
+    n_groups = _count(targets.groups, targets)
+    if n_groups <= MIN_TESTED:
+        labelled = targets.known[dataset.order]
+        blocks = _blocks(by_name, targets.groups[dataset.order], labelled)[place_of]
+        targets = _grouped(targets, blocks, BLOCKS) if n_groups == 1 else replace(targets, blocks=blocks)
+    return replace(dataset, targets=targets, is_tissue=True)
+
+
+def _count(groups: np.ndarray | None, targets: Targets) -> int:
+    return 0 if groups is None else len(np.unique(groups[targets.known]))
+
+
+def _grouped(targets: Targets, groups: np.ndarray, split_by: str) -> Targets:
+    names = [str(number) for number in range(1, groups.max() + 2)]
+    return replace(targets, groups=groups, group_names=names, split_by=split_by)
+
+
+def _sections(graph: sparse.csr_array) -> np.ndarray:
+    """Number the parts that no edge joins. Stray cells and crumbs go with the largest."""
+    _, parts = connected_components(graph, directed=False)
+    sizes = np.bincount(parts)
+    return pd.factorize(np.where(sizes[parts] < _MIN_SECTION * sizes.max(), sizes.argmax(), parts))[0]
+
+
+def _blocks(graph: sparse.csr_array, groups: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """Cut each group that has labels into compact blocks of equal size."""
+    blocks = np.zeros(len(groups), dtype=int)
+    with_labels = np.unique(groups[labelled])
+    n_each = _N_BLOCKS // len(with_labels)
+    for place, group in enumerate(with_labels):
+        cells = np.flatnonzero(groups == group)
+        order, _ = partition_graph(graph[cells][:, cells], -(-len(cells) // n_each))
+        blocks[cells[order]] = place * n_each + np.arange(len(cells)) * n_each // len(cells)
+    return blocks

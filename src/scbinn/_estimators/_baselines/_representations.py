@@ -1,0 +1,158 @@
+"""The forms in which the baselines take a dataset's z-scores. Each has a row per marked case."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from scbinn._base.cell_filter import CellFilter
+from scbinn._data import Dataset
+from scbinn._learners import Matrix
+
+from ._standardizing import Standardizer
+from ._ulm import ulm_of_table, ulm_of_tiles
+from ._values import SelectedValues
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A dataset, and the z-scores that a model may read of it."""
+
+    dataset: Dataset
+    values: SelectedValues
+
+
+class Representation(ABC):
+    """Turns inputs into (cases x columns), for the cases that are marked in `rows`."""
+
+    def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> Any:
+        """Learn whatever there is to learn from the training rows, and transform those."""
+        return self.transform(inputs, rows)
+
+    @abstractmethod
+    def transform(self, inputs: Inputs, rows: np.ndarray) -> Any:
+        """Return a table or a `Matrix`."""
+
+
+@dataclass
+class Cells(Representation):
+    """The cells' z-scores, averaged `n_hops` times over each cell and its senders. The averages are never held."""
+
+    n_hops: int = 0
+
+    def transform(self, inputs: Inputs, rows: np.ndarray) -> Matrix:
+        steps: list[sparse.csr_array] = []
+        cells = rows
+        for _ in range(self.n_hops):
+            step, cells = _mean_over_senders(inputs.dataset.graph, cells)
+            steps.insert(0, step)
+        return Matrix.of_tiles(inputs.values.tiles(cells), steps)
+
+
+class Table(Representation):
+    """Dense columns, standardised as the training rows are, with NaN at their mean."""
+
+    def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        table = self.table(inputs, rows)
+        self._standardizer = Standardizer.fit(table)
+        return self._standardizer.transform(table)
+
+    def transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        return self._standardizer.transform(self.table(inputs, rows))
+
+    @abstractmethod
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        """Return the columns before standardising."""
+
+
+@dataclass
+class Pseudobulk(Table):
+    """Each sample's mean z-scores, over the cells of each of some lineages side by side."""
+
+    lineages: tuple[CellFilter, ...] = (None,)
+
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        dataset = inputs.dataset
+        return np.hstack(
+            [inputs.values.means(dataset.case_of, dataset.matching(cells))[rows] for cells in self.lineages]
+        )
+
+
+@dataclass
+class Composition(Table):
+    """The share of each cell type in a sample."""
+
+    cell_type_key: str
+
+    def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        self._cell_types = pd.Index(pd.factorize(inputs.dataset.annotations[self.cell_type_key], sort=True)[1])
+        self._codes = np.unique(self._codes_of(inputs.dataset))
+        return super().fit_transform(inputs, rows)
+
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        shares = pd.crosstab(inputs.dataset.case_of, self._codes_of(inputs.dataset), normalize="index")
+        return shares.reindex(columns=self._codes, fill_value=0).to_numpy()[rows]
+
+    def _codes_of(self, dataset: Dataset) -> np.ndarray:
+        return self._cell_types.get_indexer(dataset.annotations[self.cell_type_key])
+
+
+class CellCount(Table):
+    """The logarithm of a sample's number of cells."""
+
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        return np.log(np.bincount(inputs.dataset.case_of))[rows, None]
+
+
+class Depth(Table):
+    """The logarithms of each modality's total and of its number of detected features, averaged over a case's cells."""
+
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        dataset = inputs.dataset
+        tables = []
+        for matrix in dataset.matrices.values():
+            by_cell = pd.DataFrame({"detected": matrix.depths.detected, "total": matrix.depths.total})
+            # Like a logarithm, but also of zero and of scaled values.
+            tables.append(np.arcsinh(by_cell).groupby(dataset.case_of[matrix.cells]).mean().reindex(range(len(rows))))
+        return np.hstack(tables)[rows]
+
+
+class Nothing(Representation):
+    """No column at all."""
+
+    def transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        return np.empty((rows.sum(), 0))
+
+
+class PathwayScores(Table):
+    """Scores of cells or pseudobulk samples by decoupler's univariate linear model, for (pathways x features)."""
+
+    def __init__(self, members: sparse.csr_array) -> None:
+        self.members = members
+        self._pseudobulk = Pseudobulk()
+
+    def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        if inputs.dataset.pooled:
+            self._pseudobulk.fit_transform(inputs, rows)
+        return super().fit_transform(inputs, rows)
+
+    def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        selected = inputs.values.selected
+        members = self.members[:, selected]
+        members = members[members.sum(axis=1) > 0]
+        if not members.shape[0] or selected.sum() < 3:
+            return np.zeros((rows.sum(), 1), dtype=np.float32)
+        if inputs.dataset.pooled:
+            return ulm_of_table(self._pseudobulk.transform(inputs, rows), members)
+        return ulm_of_tiles(inputs.values.tiles(rows), members)
+
+
+def _mean_over_senders(graph: sparse.csr_array | None, receivers: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return (marked receivers x senders) of weights, and mark those senders. Each cell sends to itself too."""
+    assert graph is not None
+    edges = (graph + sparse.eye_array(graph.shape[0], dtype=bool))[receivers].astype(np.float32)
+    senders = np.bincount(edges.indices, minlength=len(receivers)) > 0
+    return sparse.csr_array(sparse.diags_array(1 / edges.sum(axis=1)) @ edges[:, senders]), senders

@@ -1,0 +1,60 @@
+"""The automatic choice: whether a network is worth trying, and then worth keeping beside the linear path."""
+
+import numpy as np
+import torch
+
+from scbinn._base.messages import ALPHA
+from scbinn._learners import Evidence, HeldOutLoss, Problem, Trainer, optimum
+
+from ._interactions import interaction_outputs, pathway_activities
+
+_MIN_GAIN = 0.01  # of the loss without features
+_T_TO_TRY = 2.0
+_T_TO_GO_ON = 1.0
+_MAX_WEIGHT = 4
+
+
+def promise(trainer: Trainer, problem: Problem, linear: np.ndarray) -> Evidence | None:
+    """Return the evidence that interactions add to the linear path, or `None` if a network is not worth trying.
+
+    Pooled samples have no such test, and are worth it unless the linear path leaves nothing to gain.
+    """
+    loss = problem.losses[0]
+    if problem.dataset.pooled:
+        return Evidence(0, 1) if _best_fit(loss, [linear])[1] > _least_gain(loss) else None
+    splits = problem.splits
+    among, activities = pathway_activities(trainer.loaded, trainer.architecture, splits.scored)
+    outputs = interaction_outputs(activities, loss.residuals(linear)[among], splits.fold_of[splits.scored[among]])
+    rival = np.full_like(linear, np.nan)
+    rival[among] = outputs
+    evidence = _support(problem, linear, rival)
+    return evidence if evidence.t >= _T_TO_TRY else None
+
+
+def is_supported(problem: Problem, linear: np.ndarray, network: np.ndarray) -> bool:
+    """Tell whether a network adds to the linear path or, while some of its outputs are NaN, whether it still may."""
+    evidence = _support(problem, linear, network)
+    return evidence.t >= _T_TO_GO_ON if np.isnan(network).any() else evidence.pval < ALPHA
+
+
+def _support(problem: Problem, linear: np.ndarray, rival: np.ndarray) -> Evidence:
+    """Test what a rival adds on the scored cases that it has. It gets no credit for making the linear path surer."""
+    among = ~np.isnan(rival[:, 0])
+    loss = problem.loss(problem.splits.views[0], among)
+    alone, loss_alone = _best_fit(loss, [linear[among]])
+    _, loss_with = _best_fit(loss, [linear[among], rival[among]])
+    if not loss_alone - loss_with > _least_gain(loss):
+        return Evidence(0, 1)
+    return loss.evidence(rival[among], alone)
+
+
+def _best_fit(loss: HeldOutLoss, parts: list[np.ndarray]) -> tuple[np.ndarray, float]:
+    """Return the best weighted sum of some outputs, and its loss."""
+    by_part = torch.from_numpy(np.stack(parts, axis=-1))
+    weights = optimum(lambda weights: loss(by_part @ weights), len(parts), [(0, _MAX_WEIGHT)] * len(parts))
+    outputs = by_part @ torch.from_numpy(weights)
+    return outputs.numpy(), loss(outputs).item()
+
+
+def _least_gain(loss: HeldOutLoss) -> float:
+    return _MIN_GAIN * loss(torch.from_numpy(loss.chance).expand(loss.n_cases, -1)).item()

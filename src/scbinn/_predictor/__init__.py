@@ -1,0 +1,50 @@
+"""What a model is made of, and what it computes. Nothing here looks at a label."""
+
+from ._architecture import Architecture, Branch, ModelOptions
+from ._cell_types import CellTypes
+from ._class_means import ClassMeans, class_means, type_sums
+from ._linear_path import LinearPath, mean_over_senders
+from ._network import Network, outputs_of
+from ._outputs import GeneOutputs, as_measured, gene_outputs
+from ._predictor import Predictor
+from ._routing import NullModel, shares_by_evidence, write_routes
+from ._seed import seeded
+from ._signal import Signal
+from ._sketches import sketch_cells, training_share
+from ._tables import activities, activity_columns, attention_branches, graph_attention, pooling_weights
+from ._terms import Coefficients, Terms
+from ._weights import get_weights, set_weights
+
+__all__ = [
+    "Architecture",
+    "Branch",
+    "CellTypes",
+    "ClassMeans",
+    "Coefficients",
+    "GeneOutputs",
+    "LinearPath",
+    "ModelOptions",
+    "Network",
+    "NullModel",
+    "Predictor",
+    "Signal",
+    "Terms",
+    "activities",
+    "activity_columns",
+    "as_measured",
+    "attention_branches",
+    "class_means",
+    "gene_outputs",
+    "get_weights",
+    "graph_attention",
+    "mean_over_senders",
+    "outputs_of",
+    "pooling_weights",
+    "seeded",
+    "set_weights",
+    "shares_by_evidence",
+    "sketch_cells",
+    "training_share",
+    "type_sums",
+    "write_routes",
+]

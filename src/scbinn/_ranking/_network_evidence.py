@@ -1,0 +1,88 @@
+"""What only a network can find: the genes by which it predicts replicates that had no part in making it.
+
+Half of the replicates train the model and decide whether it has a network. Only the other half is tested.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from scbinn._data import MIN_TESTED, Dataset, Splits, Targets, assign_folds
+from scbinn._estimators import BINNEstimator
+from scbinn._evaluation import FitSpec, Result, RunOptions, run_fits
+from scbinn._learners import HeldOutLoss, Problem, feature_gains
+from scbinn._tasks import task_of
+
+from ._replicates import LinearModel
+
+_MIN_CELLS = 100  # With fewer, held-out cases cannot support a network.
+_MAX_REPLICATES = 100
+
+
+def network_contrasts(
+    dataset: Dataset, estimators: list[BINNEstimator], target: int, n_seeds: int, options: RunOptions, seed: int
+) -> list[np.ndarray | None]:
+    """Return (contrasts x features) for each estimator: its mean gain, then the residuals. `None` without a network."""
+    specs = {}
+    for place, estimator in enumerate(estimators):
+        coverage = estimator.architecture.coverage(dataset)
+        targets = _against_the_rest(dataset.targets, target).masked(coverage.covered)
+        if coverage.is_read_in(targets.known).sum() < _MIN_CELLS:
+            continue
+        tested = _tested_replicates(replace(dataset, targets=targets), np.random.default_rng(seed))
+        if tested is not None:
+            measure = partial(_gains, targets=targets, replicates=tested)
+            for repeat in range(n_seeds):
+                specs[place, repeat] = FitSpec(estimator, measure, (seed, repeat), tested >= 0, targets=targets)
+    results = dict(zip(specs, run_fits(dataset, list(specs.values()), options) if specs else [], strict=True))
+
+    contrasts: list[np.ndarray | None] = []
+    for place in range(len(estimators)):
+        gains = [result["gains"] for (own, _), result in results.items() if own == place and "gains" in result]
+        if 2 * len(gains) < n_seeds:
+            contrasts.append(None)
+            continue
+        ones = np.ones(len(gains[0]))
+        contrasts.append(LinearModel(ones, np.zeros((len(ones), 1)), ones).basis @ np.mean(gains, axis=0))
+    return contrasts
+
+
+def _against_the_rest(targets: Targets, target: int) -> Targets:
+    if len(targets.classes) < 3:
+        return targets
+    return replace(targets, classes=[False, True], values=np.where(targets.known, targets.values == target, np.nan))
+
+
+def _tested_replicates(dataset: Dataset, rng: np.random.Generator) -> np.ndarray | None:
+    """Number half of the groups, or else of the cases, and give the others -1. Many are merged into fewer."""
+    task = task_of(dataset)
+    targets = dataset.targets
+    is_tested = assign_folds(task.strata(targets, targets.known), targets.groups, dataset.case_order, 2, rng) == 0
+    keys = dataset.case_order.argsort() if targets.groups is None else targets.groups
+    replicates = np.full(dataset.n_cases, -1)
+    replicates[is_tested] = np.unique(keys[is_tested], return_inverse=True)[1] % _MAX_REPLICATES
+    can_learn = task.is_learnable(targets, is_tested) and task.is_learnable(targets, ~is_tested)
+    return replicates if can_learn and replicates.max() + 1 >= MIN_TESTED else None
+
+
+def _gains(
+    estimator: BINNEstimator, dataset: Dataset, held_out: np.ndarray, *, targets: Targets, replicates: np.ndarray
+) -> Result:
+    """Return (replicates x features): how well what each adds to the network follows a mean case's residuals."""
+    network = estimator.predictor.network
+    if network is None:
+        return {}
+    rows = held_out & targets.known
+    cases = np.flatnonzero(rows)
+    problem = Problem(replace(dataset, targets=targets), Splits.none(rows), estimator.options.class_weight, 0)
+    objective = problem.adjusted_by(estimator.preprocessor).objective(rows, rows)
+    loss = HeldOutLoss(objective, cases, replicates[cases], network.n_outputs)
+    residuals = np.zeros((dataset.n_cases, network.n_outputs))
+    residuals[cases] = loss.residuals(loss.chance)
+    gains = np.zeros((replicates.max() + 1, estimator.architecture.n_features))
+    for replicate in np.unique(replicates[rows]):
+        is_member = rows & (replicates == replicate)
+        for batch in estimator.load(dataset, is_member).batches:
+            gains[replicate] += feature_gains(network, batch, residuals) / is_member.sum()
+    return {"gains": gains}
