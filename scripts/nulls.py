@@ -62,7 +62,7 @@ def rows(kind: str, rng: np.random.Generator, n_rows: int = 120) -> ad.AnnData:
 
 
 def donors(kind: str, rng: np.random.Generator, *, key: str, n_donors: int = 24) -> ad.AnnData:
-    """Return the cells of donors who differ in every gene, and have one label each. `key` is their role in the setup."""
+    """Return the cells of donors who differ in every gene, and have one label each. `key` is their argument."""
     donor = np.arange(n_donors).repeat(15)
     x = expression(n_donors, rng)[donor] / 2 + expression(len(donor), rng)
     obs, setup = labelled(rng.normal(size=n_donors), kind, rng)

@@ -8,12 +8,13 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SETS, quick_cv
+from helpers import SETS, caption, quick_cv
 
 import scbinn as sb
 
 FOLDER = Path(__file__).parent / "data" / "format1"
 FORMAT2 = FOLDER.with_name("format2")
+FORMAT3 = FOLDER.with_name("format3")
 
 
 def unpacked(name, tmp_path, folder=FOLDER):
@@ -108,3 +109,26 @@ def test_signed_masks_a_graph_and_scores_as_arrays_read_the_same(tmp_path, caplo
 def test_a_cross_validation_with_groups_reads_the_same():
     cv = sb.tl.CrossValidation.load(FORMAT2 / "cross_validation")
     assert_as_saved(cv.predictions, "cross_validation_predictions", folder=FORMAT2)
+
+
+def test_a_linear_model_of_version_2_loses_its_unused_network_and_keeps_its_fingerprint(tmp_path):
+    adata = anndata.read_h5ad(unpacked("patients.h5ad", tmp_path, FORMAT2))
+    sb.model.BINN.load(FORMAT2 / "patients").save(tmp_path / "again")
+    for folder in [FORMAT2 / "patients", tmp_path / "again"]:
+        model = sb.model.BINN.load(folder)
+        assert model.module.network is None
+        assert model.fingerprint == adata.uns["binn_attribution"]["params"]["model"]
+
+
+@pytest.mark.parametrize("name", ["linear", "network"])
+def test_a_model_of_version_3_predicts_and_explains_the_same(name, tmp_path):
+    adata = anndata.read_h5ad(unpacked("cells.h5ad", tmp_path, FORMAT3))
+    model = sb.model.BINN.load(FORMAT3 / name)
+    assert sb.get.branches(model)["network"].tolist() == [name == "network"]
+    assert_as_saved(model.predict(adata).reset_index(names="case"), f"{name}_predictions", folder=FORMAT3)
+    assert_as_saved(model.held_out.iloc[:1], f"{name}_held_out", folder=FORMAT3)
+    sb.tl.attribute(adata, model, target="tumor", key_added="again")
+    for key, atol in [(name, 1e-5), ("again", 5e-3)]:
+        table = sb.get.attributions(adata, key=key).fillna(0).reset_index()
+        assert_as_saved(table, f"{name}_attributions", atol, FORMAT3)
+        assert ("linear model" in caption(sb.pl.attribution(adata, key=key))) == (name == "linear")

@@ -6,6 +6,7 @@ from functools import partial
 import nulls
 import numpy as np
 import pytest
+from helpers import WITH_NETWORK
 
 import scbinn as sb
 from scbinn._batching import Batches, LoadedData, plan_batches

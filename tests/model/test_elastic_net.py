@@ -11,7 +11,6 @@ from sklearn.preprocessing import StandardScaler
 
 import scbinn as sb
 from scbinn._data import Targets
-from scbinn._estimators._baselines._standardizing import Standardizer
 from scbinn._learners import Matrix
 from scbinn._learners._elastic_net._path import ElasticNet
 from scbinn._tasks import make_task
@@ -131,16 +130,6 @@ def test_columns_of_zeros_leave_the_intercept(l1_ratio):
     model, _, _ = fits(Targets("classification", [0, 1], y), np.zeros((24, 2), dtype=np.float32), l1_ratio)
     for solution in model.path([model.largest_penalty()] * 5):
         np.testing.assert_allclose(2 * solution.outputs[..., 1], np.log(1 / 3), atol=5e-3)
-
-
-def test_tables_are_standardised_as_scikit_learn_does():
-    table = np.random.default_rng(0).normal([1e6, 0, 5, 0], [1, 1e-3, 0, 1], (300, 4))
-    table[::7, 1] = np.nan
-    table[299, 3] = 1e3
-    expected = StandardScaler().fit(table[:200]).transform(table)
-    table[0, 1] = np.inf
-    found = Standardizer.fit(table[:200]).transform(table)
-    np.testing.assert_allclose(found, np.nan_to_num(expected).clip(-10, 10), atol=1e-5)
 
 
 def test_a_class_that_one_donor_alone_has_does_not_end_the_search_for_a_penalty():

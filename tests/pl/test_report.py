@@ -11,7 +11,7 @@ from helpers import cite_seq, clinic, patients, prepare, prepare_cite, small_ont
 from scipy import sparse
 
 import scbinn as sb
-from scbinn._base.messages import logger
+from scbinn._base.messages import Refusal, logger
 
 setup = sb.model.BINN.setup_anndata
 QUICK = {"max_epochs": 1, "progress_bar": False}
@@ -221,3 +221,16 @@ def test_up_is_not_in_the_controls_by_default(read):
     adata = clinic(effect=1, shift=0.2, n_donors=12, n_cells=8, n_strays=3)
     adata.obs["label"] = adata.obs["label"].map({"sick": "AD", "healthy": "control"})
     assert "M0 (up). Up means higher in “AD”" in text(read(adata), "#verdict")
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyError, Refusal])
+def test_only_a_refusal_costs_a_section(adata, read, monkeypatch, error):
+    def fail(*_, **__):
+        raise error("Not these data.")
+
+    monkeypatch.setattr(sb.pl, "spatial", fail)
+    if error is Refusal:
+        assert "Not these data." in text(read(adata), "body")
+    else:
+        with pytest.raises(error, match="Not these data"):
+            read(adata)

@@ -4,24 +4,4 @@ from ._loader import Batch, Batches, BranchBatch, LoadedData
 from ._memory import MIN_BUDGET_BYTES, MemoryEstimate, available_bytes, storage_budget, too_large
 from ._planning import BatchPlan, Subgraph, plan_batches, plan_minibatches
 from ._rows import load_tiles, sparse_tensor
-from ._spill import ScratchFile, SpillStore
-
-__all__ = [
-    "MIN_BUDGET_BYTES",
-    "Batch",
-    "BatchPlan",
-    "Batches",
-    "BranchBatch",
-    "LoadedData",
-    "MemoryEstimate",
-    "ScratchFile",
-    "SpillStore",
-    "Subgraph",
-    "available_bytes",
-    "load_tiles",
-    "plan_batches",
-    "plan_minibatches",
-    "sparse_tensor",
-    "storage_budget",
-    "too_large",
-]
+from ._spill import SpillStore

@@ -7,20 +7,3 @@ from ._new_data import check_new_data, check_panel, report_gaps
 from ._rows import doubt_about_rows, find_coordinates
 from ._setup import check_graph, checked_setup
 from ._zeros import check_joins, without_unmeasured
-
-__all__ = [
-    "check_graph",
-    "check_joins",
-    "check_labels_share_batches",
-    "check_new_data",
-    "check_panel",
-    "checked_setup",
-    "determines",
-    "doubt_about_rows",
-    "find_coordinates",
-    "labelled_only",
-    "replicate_unit",
-    "report_gaps",
-    "with_donors_together",
-    "without_unmeasured",
-]

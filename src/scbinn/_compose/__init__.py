@@ -6,14 +6,3 @@ from ._calibrated import calibrated
 from ._levels import BatchLevels
 from ._offsets import Offsets
 from ._stacked import ByLikelihood, stacked
-
-__all__ = [
-    "Bagging",
-    "BatchLevels",
-    "ByLikelihood",
-    "Offsets",
-    "calibrated",
-    "offsets_for",
-    "stacked",
-    "with_covariates",
-]

@@ -19,7 +19,7 @@ def offsets_for(fitted: Fitted, problem: Problem, training_outputs: Callable[...
 
 
 def with_covariates(views: list[np.ndarray], problem: Problem) -> list[np.ndarray]:
-    """Add the covariates to each view's outputs. Batches add nothing, as their levels would score their mix of labels."""
+    """Add the covariates to each view's outputs. Batches' levels would only score their mix of labels."""
     regression = problem.regression
     if regression is None or not regression.preprocessor.terms:
         return views

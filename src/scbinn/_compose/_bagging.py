@@ -39,7 +39,7 @@ class Bagging:
         products = samples.sums(np.einsum("kcs,cs->ck", candidates, samples.responses)) * scales
         if handicaps is not None:
             response_size = np.sqrt(weights @ (samples.responses**2).sum(axis=1) * weights.sum())
-            products -= handicaps[place] * response_size / np.sqrt(max(np.count_nonzero(weights), 1))
+            products -= handicaps[place] * response_size / np.sqrt(np.count_nonzero(weights) or 1)
         return samples.mixture(candidates, _non_negative_fits(grams, products) * scales)
 
 

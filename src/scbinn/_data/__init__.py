@@ -16,62 +16,10 @@ from ._matrix import ChunkedMatrix, take_rows
 from ._partition import partition_graph
 from ._preprocessor import Preprocessor
 from ._reading import read_dataset
-from ._scaler import Normalize, Scaler, damped_sd
+from ._scaler import MAX_Z, Normalize, Scaler, damped_sd
 from ._setup import Setup
 from ._splits import Splits, View
 from ._stats import MatrixStats, ValueProfile
 from ._targets import Targets, TaskName, check_learnable, read_known_labels, read_query_targets, read_targets
 from ._tissue import BLOCKS, MIN_TESTED, SECTIONS, in_tissue
 from ._zscores import ZScores
-
-__all__ = [
-    "BLOCKS",
-    "MIN_TESTED",
-    "N_COMPONENTS",
-    "SECTIONS",
-    "BatchShifts",
-    "ChunkedMatrix",
-    "ConfounderDesign",
-    "Confounders",
-    "CovariateTerm",
-    "Coverage",
-    "Dataset",
-    "FactorModel",
-    "Features",
-    "KnnRecipe",
-    "LowRank",
-    "MatrixStats",
-    "Normalize",
-    "Preprocessor",
-    "Projection",
-    "Scaler",
-    "Scope",
-    "Setup",
-    "Splits",
-    "Targets",
-    "TaskName",
-    "ValueProfile",
-    "View",
-    "ZScores",
-    "assign_folds",
-    "categories_of",
-    "check_learnable",
-    "count_units",
-    "damped_sd",
-    "depth_sensitivity",
-    "encode_terms",
-    "fit_terms",
-    "group_sums",
-    "in_tissue",
-    "one_hot",
-    "partition_graph",
-    "read_confounders",
-    "read_dataset",
-    "read_known_labels",
-    "read_query_targets",
-    "read_recipe",
-    "read_targets",
-    "split_off",
-    "take_rows",
-    "wired_features",
-]

@@ -50,7 +50,7 @@ def _grouped(targets: Targets, groups: np.ndarray, split_by: str) -> Targets:
 
 
 def _sections(graph: sparse.csr_array) -> np.ndarray:
-    """Number the parts that no edge joins. Stray cells and crumbs go with the largest."""
+    """Find the parts that no edge joins. Stray cells and crumbs go with the largest."""
     _, parts = connected_components(graph, directed=False)
     sizes = np.bincount(parts)
     return pd.factorize(np.where(sizes[parts] < _MIN_SECTION * sizes.max(), sizes.argmax(), parts))[0]

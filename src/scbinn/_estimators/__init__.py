@@ -15,19 +15,3 @@ from ._reading import (
     read_query_data,
     read_training_data,
 )
-
-__all__ = [
-    "BINNEstimator",
-    "Encoders",
-    "Estimator",
-    "asks_for_network",
-    "baselines_for",
-    "default_encoders",
-    "held_out_in_words",
-    "named_encoders",
-    "not_encoders",
-    "read_architecture",
-    "read_new_data",
-    "read_query_data",
-    "read_training_data",
-]

@@ -53,7 +53,7 @@ def fit_linear_paths(trainer: Trainer, problem: Problem) -> tuple[Fitted, dict[s
     least_squares = LeastSquares.of(problem)
     bagging = Bagging(least_squares, problem.seed)
     candidates = []
-    effects = {}
+    effects: dict[str, Effects] = {}
     for names in _alike_branches(trainer):
         wired = np.stack([architecture.branches[name].hierarchy.is_wired() for name in names])
         prior_sd = damped_sd(trainer.preprocessor.scalers) * wired.any(axis=0)
@@ -145,7 +145,7 @@ class _Search:
     def _z_scores(self, fitted: Fitted) -> np.ndarray:
         """Tell, by view, how many standard errors some scores' correlation with the responses lies above 0."""
         correlations = [self.problem.correlations(scores[None], place)[0] for place, scores in enumerate(fitted.views)]
-        return correlations * np.sqrt([view.is_seen.sum() - 1 for view in self.problem.splits.views])
+        return np.array(correlations) * np.sqrt([view.is_seen.sum() - 1 for view in self.problem.splits.views])
 
     def _under_all_priors(self, name: str, handicap: _Handicap, ridge: Ridge, place: _Placement) -> list[_Candidate]:
         """Fit all features and then, with a further handicap, some of them."""

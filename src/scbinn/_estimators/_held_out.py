@@ -12,6 +12,7 @@ from scbinn._data import BLOCKS, MIN_TESTED, count_units
 from scbinn._learners import Problem
 
 _METRIC_NAMES = {"auroc": "AUROC", "r2": "R²", "c_index": "C-index"}
+_OF_ORDER = {"auroc", "c_index"}
 
 
 def held_out_table(problem: Problem, models: Mapping[str, list[np.ndarray]], *, n_tried: int = 1) -> pd.DataFrame:
@@ -95,8 +96,19 @@ def _scores(problem: Problem, added: np.ndarray) -> dict[str, float]:
     if offsets is not None:
         chance = chance + offsets[splits.scored].mean(axis=0)
     predictions = task.link(task.initial_scale(targets, splits.training)(chance + added))
-    metrics = [metric for metric in task.metrics if metric in {task.metrics[0], "log_loss"}]
-    return task.score(targets, splits.training, splits.scored, predictions, 1, metrics)
+    first = task.metrics[0]
+
+    def score(metric: str, among: np.ndarray | slice = slice(None)) -> float:
+        return task.score(targets, splits.training, splits.scored[among], predictions[among], 1, [metric])[metric]
+
+    scores = {metric: score(metric) for metric in task.metrics if metric in {first, "log_loss"}}
+    if first in _OF_ORDER:
+        # Cases of different folds helped to score each other, which puts them in the wrong order more often than not.
+        fold_of = splits.fold_of[splits.scored]
+        by_fold = pd.Series([score(first, fold_of == fold) for fold in np.unique(fold_of)])
+        if by_fold.notna().mean() > 0.5:
+            scores[first] = by_fold.mean()
+    return scores
 
 
 def _note(problem: Problem, scores: pd.Series) -> str:

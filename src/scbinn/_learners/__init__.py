@@ -10,24 +10,3 @@ from ._problem import Fitted, Problem, draw_splits
 from ._ridge import LeastSquares, Ridge
 from ._selection import select_features
 from ._trees import fit_trees
-
-__all__ = [
-    "ConfounderRegression",
-    "Evidence",
-    "FitOptions",
-    "Fitted",
-    "HeldOutLoss",
-    "LeastSquares",
-    "Matrix",
-    "Problem",
-    "Ridge",
-    "Trained",
-    "Trainer",
-    "draw_splits",
-    "feature_gains",
-    "fit_elastic_net",
-    "fit_trees",
-    "held_out_share",
-    "optimum",
-    "select_features",
-]

@@ -22,8 +22,8 @@ class Evidence(NamedTuple):
 
     @property
     def trust(self) -> float:
-        """`t² / (1 + t²)`: the factor that minimises the squared error of an estimate with this t."""
-        return float(1 - 1 / (1 + max(self.t, 0) ** 2))
+        """`t² / (2 + t²)`: the factor that minimises an estimate's squared error, as by chance t² is about 2."""
+        return float(1 - 2 / (2 + max(self.t, 0) ** 2))
 
 
 class HeldOutLoss:

@@ -154,8 +154,9 @@ def _stored(x: SparseTiles, read_runs: Callable[[], Sequence[np.ndarray]]) -> Ca
     """Return a function that gives some tiles again. It does not hold their runs, which may have gone to disk."""
     offset = x.offset
     n_cells = x.shape[0]
-    thin_terms = {"gaps": x.gaps, "low_rank": x.low_rank}
-    return lambda: replace(SparseTiles._of_runs(read_runs(), offset, n_cells), **thin_terms)
+    gaps = x.gaps
+    low_rank = x.low_rank
+    return lambda: replace(SparseTiles._of_runs(read_runs(), offset, n_cells), gaps=gaps, low_rank=low_rank)
 
 
 def _mean_over_senders(graph: CellGraph | None) -> sparse.csr_array:

@@ -14,37 +14,3 @@ from ._sketches import sketch_cells, training_share
 from ._tables import activities, activity_columns, attention_branches, graph_attention, pooling_weights
 from ._terms import Coefficients, Terms
 from ._weights import get_weights, set_weights
-
-__all__ = [
-    "Architecture",
-    "Branch",
-    "CellTypes",
-    "ClassMeans",
-    "Coefficients",
-    "GeneOutputs",
-    "LinearPath",
-    "ModelOptions",
-    "Network",
-    "NullModel",
-    "Predictor",
-    "Signal",
-    "Terms",
-    "activities",
-    "activity_columns",
-    "as_measured",
-    "attention_branches",
-    "class_means",
-    "gene_outputs",
-    "get_weights",
-    "graph_attention",
-    "mean_over_senders",
-    "outputs_of",
-    "pooling_weights",
-    "seeded",
-    "set_weights",
-    "shares_by_evidence",
-    "sketch_cells",
-    "training_share",
-    "type_sums",
-    "write_routes",
-]

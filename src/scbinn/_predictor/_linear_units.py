@@ -46,7 +46,7 @@ def _shares(path: LinearPath, hierarchy: Hierarchy, level: int, code: int) -> sp
 
 
 def _contrasts(by_output: np.ndarray, units: np.ndarray, n_units: int) -> np.ndarray:
-    """Return (units x outputs): the classes that each unit tells apart most, as weights that sum to 1 on either side."""
+    """Return (units x outputs): the classes that each unit tells apart most, as weights that sum to 1 a side."""
     n_outputs = by_output.shape[2]
     if n_outputs == 1:
         return np.ones((n_units, 1))

@@ -1,4 +1,4 @@
-"""The name of each of a predictor's arrays. Saved models have these names, so the modules' own paths are free to change.
+"""The names of a predictor's arrays. Saved models have these names, so the modules' own paths are free to change.
 
 A new weight or buffer needs a line here, and an upgrade in `model/_upgrades.py` that gives older models their value.
 """

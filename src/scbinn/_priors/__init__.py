@@ -9,27 +9,3 @@ from ._kinds import NOT_INPUTS, declared_kind, named_kinds
 from ._layering import LAYERINGS, MAX_LEVELS, build_hierarchy
 from ._matching import Matching, match_features
 from ._ontology import Ontology
-
-__all__ = [
-    "BUNDLED",
-    "LAYERINGS",
-    "MAX_LEVELS",
-    "NOT_INPUTS",
-    "GeneSets",
-    "Hierarchy",
-    "Matching",
-    "Ontology",
-    "antibody_targets",
-    "boolean_matrix",
-    "build_hierarchy",
-    "bundled_ontology",
-    "declared_kind",
-    "gene_table",
-    "guess_organism",
-    "looks_like_antibodies",
-    "match_features",
-    "named_kinds",
-    "read_table",
-    "resolve_antibodies",
-    "unversioned",
-]

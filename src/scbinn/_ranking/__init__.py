@@ -5,5 +5,3 @@ move, `_standing` whether they move more than other genes, and `_shortlist` list
 """
 
 from ._rank import RankOptions, rank_terms
-
-__all__ = ["RankOptions", "rank_terms"]

@@ -55,7 +55,7 @@ def _against_the_rest(targets: Targets, target: int) -> Targets:
 
 
 def _tested_replicates(dataset: Dataset, rng: np.random.Generator) -> np.ndarray | None:
-    """Number half of the groups, or else of the cases, and give the others -1. Many are merged into fewer."""
+    """Give half of the groups, or else of the cases, a number, and the others -1. Many are merged into fewer."""
     task = task_of(dataset)
     targets = dataset.targets
     is_tested = assign_folds(task.strata(targets, targets.known), targets.groups, dataset.case_order, 2, rng) == 0

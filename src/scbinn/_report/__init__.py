@@ -5,5 +5,3 @@ from ._design import Design
 from ._inputs import checked_path, working_copy
 from ._page import render
 from ._verdict import Verdict
-
-__all__ = ["MODEL", "Design", "Tools", "Verdict", "analyse", "checked_path", "render", "working_copy"]

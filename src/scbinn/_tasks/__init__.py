@@ -21,6 +21,3 @@ def make_task(name: str, labels_key: str, classes: list[Label]) -> Task:
 def task_of(dataset: Dataset) -> Task:
     """Return the task that a dataset's labels call for."""
     return make_task(dataset.targets.task, dataset.setup.labels_key, dataset.targets.classes)
-
-
-__all__ = ["ClassWeight", "CrossEntropy", "Objective", "OutputScale", "Task", "make_task", "task_of"]

@@ -65,7 +65,8 @@ def cross_validate(
     """Score networks and simple baselines on the same stratified folds of whole groups. The data is not changed.
 
     Scaling, filling, batches, covariates, class weights, feature selection, early stopping, the baselines' penalties
-    and a graph from `pp.neighbors` are all learned inside each fold.
+    and a graph from `pp.neighbors` are all learned inside each fold. Cells with a spatial graph and fewer than two
+    groups are split by section or, in a single section, by blocks of tissue.
 
     Parameters
     ----------

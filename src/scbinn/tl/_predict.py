@@ -38,9 +38,9 @@ def predict(
     Nothing. Writes the likeliest class, the value or the risk to `obs[key + "_prediction"]`, and a column per class to
     `obsm[key + "_probabilities"]`. In column names, "|" stands for "/".
 
-    With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. A
-    network that pools by attention adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has those
-    weights relative to the average cell of the same sample and branch, which is 1, so that samples compare.
+    With a `sample_key`, each cell gets its sample's, and `uns[key + "_samples"]` has a row per sample. A network that
+    pools by attention adds `model.get_attention` as `obsm[key + "_attention_weights"]`. `obs[key + "_attention"]` has
+    those weights relative to the average cell of the same sample and branch, which is 1, so that samples compare.
 
     Examples
     --------

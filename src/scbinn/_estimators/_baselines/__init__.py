@@ -1,5 +1,3 @@
 """The simple models that a network has to beat, on the same features and folds."""
 
 from ._choices import baselines_for
-
-__all__ = ["baselines_for"]

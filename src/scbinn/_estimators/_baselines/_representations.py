@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 from scbinn._base.cell_filter import CellFilter
-from scbinn._data import Dataset
+from scbinn._data import MAX_Z, Dataset
 from scbinn._learners import Matrix
 
-from ._standardizing import Standardizer
 from ._ulm import ulm_of_table, ulm_of_tiles
 from ._values import SelectedValues
 
@@ -57,15 +57,20 @@ class Table(Representation):
 
     def fit_transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         table = self.table(inputs, rows)
-        self._standardizer = Standardizer.fit(table)
-        return self._standardizer.transform(table)
+        with np.errstate(invalid="ignore"):  # A column may have no value.
+            self._scaler = StandardScaler(copy=False).fit(table)
+        return self._standardized(table)
 
     def transform(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        return self._standardizer.transform(self.table(inputs, rows))
+        return self._standardized(self.table(inputs, rows))
 
     @abstractmethod
     def table(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         """Return the columns before standardising."""
+
+    def _standardized(self, table: np.ndarray) -> np.ndarray:
+        zscores = self._scaler.transform(table).clip(-MAX_Z, MAX_Z)
+        return np.nan_to_num(zscores, copy=False).astype(np.float32, copy=False)
 
 
 @dataclass

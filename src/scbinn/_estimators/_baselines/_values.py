@@ -54,8 +54,7 @@ class SelectedValues:
             self._sums[key] = self.zscores.sums(members)
         sums = self._sums[key] + sum((members.T @ term.factors) @ term.loadings for term in self.added)
         n_measured = members.T @ self.zscores.measured.astype(np.float32) @ self.zscores.spans
-        with np.errstate(invalid="ignore"):
-            return (sums / n_measured)[:, self.selected]
+        return (sums / np.where(n_measured > 0, n_measured, np.nan))[:, self.selected]
 
     def _stored_tiles(self, cells: np.ndarray) -> SparseTiles:
         blocks = load_tiles(self.zscores, _blocks(np.flatnonzero(cells)))

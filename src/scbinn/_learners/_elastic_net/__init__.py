@@ -5,5 +5,3 @@ hands them their penalties and columns, `_descent` and `_line_search` find their
 """
 
 from ._fit import fit_elastic_net
-
-__all__ = ["fit_elastic_net"]

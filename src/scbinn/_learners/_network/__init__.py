@@ -3,5 +3,3 @@
 from ._importance import feature_gains
 from ._options import FitOptions, held_out_share
 from ._training import Trained, Trainer
-
-__all__ = ["FitOptions", "Trained", "Trainer", "feature_gains", "held_out_share"]

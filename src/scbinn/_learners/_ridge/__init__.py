@@ -2,5 +2,3 @@
 
 from ._lanczos import Ridge
 from ._least_squares import LeastSquares
-
-__all__ = ["LeastSquares", "Ridge"]

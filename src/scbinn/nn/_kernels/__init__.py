@@ -4,21 +4,3 @@ from ._autograd import activate, activate_linear, dense_edge_sums, dense_linear,
 from ._lanes import stored_times, stored_transposed_times, table_times, table_transposed_times
 from ._logistic import logistic_loss
 from ._runtime import applies, kernel_threads, one_job
-
-__all__ = [
-    "activate",
-    "activate_linear",
-    "applies",
-    "dense_edge_sums",
-    "dense_linear",
-    "gated_messages",
-    "kernel_threads",
-    "logistic_loss",
-    "one_job",
-    "propagate",
-    "stored_times",
-    "stored_transposed_times",
-    "table_times",
-    "table_transposed_times",
-    "tiled_linear",
-]

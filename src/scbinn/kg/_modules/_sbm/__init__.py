@@ -4,5 +4,3 @@ from ._communities import among, communities, merged, thinned
 from ._counts import as_graph, count
 from ._length import length
 from ._search import block_model, reassigned
-
-__all__ = ["among", "as_graph", "block_model", "communities", "count", "length", "merged", "reassigned", "thinned"]

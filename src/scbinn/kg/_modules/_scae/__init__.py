@@ -2,5 +2,3 @@
 
 from ._fit import Fitted, Runtime, fit
 from ._inputs import Inputs
-
-__all__ = ["Fitted", "Inputs", "Runtime", "fit"]
