@@ -8,8 +8,8 @@ from helpers import caption, quick_cv
 from scipy import stats
 
 import scbinn as sb
-from scbinn._data import Targets
-from scbinn._learners import HeldOutLoss
+from scbinn._data import Setup, Targets, read_dataset
+from scbinn._learners import HeldOutLoss, draw_splits
 from scbinn._tasks import make_task
 
 
@@ -38,6 +38,17 @@ def test_meaningless_labels_score_as_chance(design, kind):
     runs = nulls.run(design, kind, range(nulls.FIRST_SEED, nulls.FIRST_SEED + 8))
     assert abs(runs["gap"].mean()) < 0.09
     assert (runs["pval"] < 0.05).sum() <= 2
+
+
+@pytest.mark.parametrize(("sizes", "n_folds"), [((3, 3), 3), ((4, 9), 4), ((9, 9), 5)])
+def test_a_small_study_has_both_classes_in_every_fold(sizes, n_folds):
+    """Three against three in five folds would have an AUROC of 0.56 by chance."""
+    labels = np.repeat(["a", "b"], sizes)
+    x = nulls.expression(len(labels), np.random.default_rng(0))
+    adata = nulls.cohort(x, pd.DataFrame({"label": labels}), {"labels_key": "label"})
+    rows = np.ones(len(labels), dtype=bool)
+    splits = draw_splits(read_dataset(adata, Setup.read(adata), {}), rows, 5, np.random.default_rng(0), nested=True)
+    assert pd.Series(labels).groupby(splits.fold_of).nunique().tolist() == [2] * n_folds
 
 
 @pytest.mark.parametrize("n_groups", [3, 5, 12])

@@ -91,8 +91,11 @@ class Splits:
         groups = dataset.targets.groups
         blocks = dataset.targets.blocks
         ladder = [groups, blocks, None]
+        commonest = np.bincount(strata[strata >= 0]).argmax()
         for held_out_whole in ladder:
-            fold_of = split(strata, held_out_whole, n_folds, rng)
+            # A fold of one class can only be scored against other folds, which is biased either way.
+            n_mixed = count_units(np.where(strata == commonest, -1, strata), held_out_whole) or n_folds
+            fold_of = split(strata, held_out_whole, min(n_folds, max(n_mixed, MIN_TESTED)), rng)
             can_learn = all(is_learnable(training & (fold_of != fold)) for fold in range(fold_of.max() + 1))
             if can_learn:
                 break
