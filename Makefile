@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test lint docs demo tutorials scores studies nulls transfer ranking removal kg-scores bench
+.PHONY: test lint docs demo tutorials scores studies tissues nulls transfer ranking removal kg-scores bench
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
@@ -30,6 +30,9 @@ scores: $(READY)
 # ONLY names tables (answers, shuffled, prediction) and studies, as in ONLY="answers 'heat shock'".
 studies: $(READY)
 	@$(BIN)/python scripts/studies.py $(ONLY)
+
+tissues: $(READY)
+	@$(BIN)/python scripts/tissues.py $(ONLY)
 
 nulls: $(READY)
 	@$(BIN)/python scripts/nulls.py $(ONLY)

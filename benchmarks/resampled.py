@@ -1,5 +1,6 @@
 """Cohorts of any size with a real signal, made from small public ones that `sb.datasets` loads."""
 
+import os
 from pathlib import Path
 
 import anndata as ad
@@ -7,6 +8,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.stats import rankdata
 
 import scbinn as sb
 
@@ -77,6 +79,24 @@ def spots(n_cells: int, rng: np.random.Generator, *, n_genes: int | None = None,
     columns = {"label": real.obs["tumor"].array[rows], "donor": patients.array[rows], "cell_type": thirds[rows]}
     obs = pd.DataFrame(columns | {"section": pd.Categorical(sections)}, np.arange(len(rows)).astype(str))
     return ad.AnnData(counts, obs, real.var[[]], obsm={"spatial": real.obsm["spatial"][rows]})
+
+
+def embryos(n_cells: int, labels_key: str) -> ad.AnnData:
+    """Copy a section of 343 genes, each time with another share of its counts (Lohoff et al. 2022)."""
+    real = ad.read_h5ad(Path(os.environ["SCBINN_DATA"]) / "data" / "lohoff2022_seqfish_embryo.h5ad")[:, :343]
+    rng = np.random.default_rng(0)
+    rows = np.resize(np.arange(real.n_obs), n_cells)
+    labels = {
+        "cell types": real.obs["cell_type"].to_numpy(),
+        "halves": rankdata(real.obsm["spatial"][:, 1]) > real.n_obs / 2,
+    }
+    obs = pd.DataFrame({"label": labels[labels_key][rows], "section": np.arange(n_cells) // real.n_obs})
+    counts = _thinned(sparse.csr_matrix(real.X)[rows], 0.5, rng)
+    adata = ad.AnnData(counts, obs.rename(index=str), real.var[[]], obsm={"spatial": real.obsm["spatial"][rows]})
+    sb.pp.pathway_masks(adata)
+    sb.pp.spatial_neighbors(adata, library_key="section")
+    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="section", graph_key="spatial")
+    return adata
 
 
 def write_atlas(path: Path, n_cells: int) -> None:

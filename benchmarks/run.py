@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import anndata as ad
@@ -181,6 +182,15 @@ def other_calls(path: Path) -> None:
         print(pd.DataFrame(by_size).round(2).to_string(), flush=True)
 
 
+def tissue(_: Path) -> None:
+    """Time the default with its network, on 343 genes at the paper's size and a tenth of it, in seconds."""
+    if not os.environ.get("SCBINN_DATA"):
+        print("  skipped: SCBINN_DATA is not set")
+        return
+    for labels_key, n_cells in product(["halves", "cell types"], [N_SPATIAL // 10, N_SPATIAL]):
+        show(f"{labels_key}, {n_cells:,}", alone(whole_jobs.in_tissue, n_cells, labels_key))
+
+
 def atlas(path: Path) -> None:
     """Ten million spots x 500 genes in a backed h5ad, in seconds."""
     alone(resampled.write_atlas, path, 10_000_000)
@@ -206,7 +216,7 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    every = [whole, whole_large, studies, many_fits, many_large_fits, other_calls, atlas, graphs, writing]
+    every = [whole, whole_large, studies, many_fits, many_large_fits, other_calls, tissue, atlas, graphs, writing]
     every += [wide_gcn, narrow_gcn, gat, since_release, tenfold, from_disk, attribution, no_graph, start_up]
     benchmarks = {each.__name__: each for each in every}
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

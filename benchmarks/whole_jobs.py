@@ -70,6 +70,16 @@ def accuracy(design: str, n_cells: int) -> dict[str, float]:
     return {name: roc_auc_score(new.obs["label"][known], values[known]) for name, values in calls.items()}
 
 
+def in_tissue(n_cells: int, labels_key: str) -> dict[str, float]:
+    """Time the default fit and its predictions, after a small run that loads their code."""
+    sb.tl.train(resampled.embryos(2000, "halves"), progress_bar=False)
+    adata = resampled.embryos(n_cells, labels_key)
+    models = []
+    times = {"train": seconds(lambda: models.append(sb.tl.train(adata, progress_bar=False)))}
+    times["predict"] = seconds(models[0].predict)
+    return times | {"network": sb.get.branches(models[0])["network"].all(), "peak": peak_gb()}
+
+
 def neighbors(n_cells: int) -> dict[str, float]:
     """Time a graph from the counts of 1,000 genes, and find its recall on given components."""
     adata = resampled.blood_cells(n_cells, np.random.default_rng(0))

@@ -26,7 +26,6 @@ def main(picture: Path) -> None:
     sb.pp.neighbors(train, n_neighbors=5)
     sb.model.BINN.setup_anndata(train, labels_key="bulk_labels", graph_key="knn")
     model = sb.tl.train(train)
-    unweighted = sb.tl.train(train, class_weight=None)  # Plain accuracy rewards calling the common types.
     sb.pp.neighbors(adata, n_neighbors=5)  # Held-out cells join the graph only now.
 
     linear = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000))
@@ -35,7 +34,6 @@ def main(picture: Path) -> None:
     print(f"\n{test.n_obs} held-out cells, {len(model.classes)} classes")
     for name, probabilities in [
         ("scbinn", model.predict(adata).loc[test.obs_names].to_numpy()),
-        ("class_weight=None", unweighted.predict(adata).loc[test.obs_names].to_numpy()),
         ("logistic regression", linear.predict_proba(test.X.toarray())),
     ]:
         calls = linear.classes_[probabilities.argmax(axis=1)]

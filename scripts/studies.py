@@ -32,11 +32,11 @@ SCORE_MARGIN = 0.02
 LOG_LOSS_MARGIN = 0.05
 DEFAULT = "BINN"
 # The simple models that the default has to keep up with.
-RIVALS = ["Ridge", "Lasso", "Graph ridge", "Composition"]
+RIVALS = ["Ridge", "Lasso", "Multi-scale ridge", "Composition"]
 SHORT_NAMES = {
     "Pseudobulk ridge": "Ridge",
     "Pseudobulk lasso": "Lasso",
-    "Ridge, graph-averaged": "Graph ridge",
+    "Ridge, multi-scale": "Multi-scale ridge",
     "Pseudobulk elastic net": "Elastic net",
     "Pseudobulk boosting": "Boosting",
 }
@@ -44,12 +44,12 @@ SHORT_NAMES = {
 
 def known_answers() -> pd.DataFrame:
     """Return a row per study, by name."""
-    return _read_table("known_answers.tsv")
+    return read_table("known_answers.tsv")
 
 
 def prediction_tasks() -> pd.DataFrame:
     """Return a row per task, by name."""
-    return _read_table("prediction_tasks.tsv")
+    return read_table("prediction_tasks.tsv")
 
 
 def study_data(name: str, *, shuffle: int | None = None, with_batch: bool = False) -> ad.AnnData:
@@ -158,7 +158,7 @@ def mean_scores(cv: sb.tl.CrossValidation, metric: str) -> dict[str, float]:
 
 def print_answers(names: Sequence[str]) -> None:
     """Print where the right term ranks in each study."""
-    table = pd.DataFrame([answer(name) for name in _announced(names)], pd.Index(names, name="Study"))
+    table = pd.DataFrame([answer(name) for name in announced(names)], pd.Index(names, name="Study"))
     print_table("Known answers", table, decimals=0)
     n_first = (table["Rank"] == 1).sum()
     n_top_three = (table["Rank"] <= 3).sum()
@@ -168,7 +168,7 @@ def print_answers(names: Sequence[str]) -> None:
 def print_shuffled(names: Sequence[str]) -> None:
     """Print the terms that are most often in the top three when the labels mean nothing."""
     runs = []
-    for name in _announced(names):
+    for name in announced(names):
         for seed in range(N_SHUFFLES):
             top_three = explain(name, shuffle=seed, rng=seed).head(3)
             runs.append(pd.DataFrame({"Study": name, "id": term_ids(top_three).unique()}))
@@ -185,7 +185,7 @@ def print_shuffled(names: Sequence[str]) -> None:
 
 def print_prediction(names: Sequence[str]) -> None:
     """Print each task's scores, its log losses or calibration slopes, and their summaries."""
-    results = {name: cross_validate(name) for name in _announced(names)}
+    results = {name: cross_validate(name) for name in announced(names)}
     _print_scores(results)
     _print_log_losses({name: cv for name, cv in results.items() if "log_loss" in cv.metrics})
     slopes = {name: mean_scores(cv, "calibration_slope") for name, cv in results.items() if "c_index" in cv.metrics}
@@ -279,14 +279,15 @@ def _cell(value: Any, decimals: int) -> str:
     return str(value)
 
 
-def _announced(names: Sequence[str]) -> Iterator[str]:
+def announced(names: Sequence[str]) -> Iterator[str]:
     """Show progress beside the tables, and not in them."""
     for place, name in enumerate(names, 1):
         print(f"{place}/{len(names)} {name}", file=sys.stderr, flush=True)
         yield name
 
 
-def _read_table(name: str) -> pd.DataFrame:
+def read_table(name: str) -> pd.DataFrame:
+    """Read one of the lists of studies or tasks."""
     path = Path(os.environ["SCBINN_DATA"]) / "data" / name
     return pd.read_csv(path, sep="\t", index_col=0, dtype=str, keep_default_na=False)
 

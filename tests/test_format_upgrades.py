@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from scbinn._anndata import slots
 from scbinn._base.versions import Format
 from scbinn._predictor import Network, _weights
 from scbinn.get import _stored
-from scbinn.model import _format
+from scbinn.model import _format, _layers
 
 FORMAT1 = Path(__file__).parent / "data" / "format1"
 
@@ -57,7 +58,7 @@ def add_field(monkeypatch):
         gains = {name: branch.encoder.gain for name, branch in network.architecture.branches.items()}
         return read_out(network, {name: gains[name] * top for name, top in encoded.items()}, batch)
 
-    monkeypatch.setattr(_format, "Encoder", LaterEncoder)
+    monkeypatch.setattr(_layers, "Encoder", LaterEncoder)
     monkeypatch.setattr(Network, "read_out", later_read_out)
 
 
@@ -106,8 +107,8 @@ def test_an_upgraded_model_has_every_array_that_was_saved(name, tmp_path):
     contents = []
     for folder in (FORMAT1 / name, tmp_path):
         with np.load(*folder.glob("*.npz")) as arrays:
-            contents.append(sorted(array.tobytes() for array in arrays.values()))
-    assert contents[0] == contents[1]
+            contents.append(Counter(array.tobytes() for array in arrays.values()))
+    assert contents[0] <= contents[1]
 
 
 def test_upgrades_run_in_order_from_the_stored_version():

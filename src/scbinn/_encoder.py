@@ -1,20 +1,24 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from scbinn._base.arguments import check_choice, check_count, check_share, for_json
 from scbinn._base.cell_filter import plain_cells
 from scbinn._base.messages import described
 
-Conv = Literal["auto", "gcn", "gat", "mpnn"] | None
+if TYPE_CHECKING:
+    from torch import nn
+
+Conv: TypeAlias = 'Literal["auto", "gcn", "gat", "mpnn"] | nn.Module | None'
 Norm = Literal["batch", "layer"] | None
+_MAX_HOPS = 1000
 
 
 @dataclass(frozen=True)
 class Encoder:
     """A description of one branch of a network: a block per level of the pathway masks.
 
-    `dataclasses.asdict` makes it ready for JSON, and `Encoder(**fields)` restores it.
+    `dataclasses.asdict` makes it ready for JSON, unless `conv` is a layer, and `Encoder(**fields)` restores it.
 
     Parameters
     ----------
@@ -28,8 +32,12 @@ class Encoder:
         mask, or leaving the linear path out, asks for one too.
     conv
         How a block mixes a cell with its neighbours: by graph convolution, by attention, by a learned message for each
-        unit, or with `None` not at all. "auto" is "gcn" if the setup has a graph, and else `None`, and does not ask
-        for a network.
+        unit, by a layer of PyTorch Geometric that `nn.PyGPropagation` accepts, or with `None` not at all. "auto" does
+        not ask for a network. It is `None` without a graph. For the cells of a tissue it is `None` too, and the
+        network's cell states are averaged at the scales of `hops`. Else it is "gcn".
+    hops
+        The scales at which a model of cells reads the graph, each with weights of its own beside the cell's. "auto" is
+        (1, 6, 36) in a tissue, (1, 3) in another graph, and none with `conv=None`.
     n_heads
         The number of attention heads. Each has its own copy of every unit.
     keep_own
@@ -54,7 +62,7 @@ class Encoder:
     dropout
         The share of activations dropped at each level during training.
     gene_dropout
-        The share of features dropped in each step.
+        The share of features dropped in each step. By default 0.3 where cell states are averaged, and else none.
     cell_dropout
         The share of a sample's cells that pooling leaves out in each step, so that it cannot memorise a few.
     init
@@ -74,6 +82,7 @@ class Encoder:
     linear_path: bool = True
     needs_network: bool = False
     conv: Conv = "auto"
+    hops: Literal["auto"] | Sequence[int] = "auto"
     n_heads: int = 1
     keep_own: bool = True
     mask: Literal["prior", "shuffled", "dense"] = "prior"
@@ -84,7 +93,7 @@ class Encoder:
     norm: Norm = None
     activation: Literal["tanh", "relu"] = "tanh"
     dropout: float = 0.2
-    gene_dropout: float = 0.0
+    gene_dropout: float | None = None
     cell_dropout: float = 0.5
     init: Literal["pathway", "glorot"] = "pathway"
 
@@ -93,12 +102,12 @@ class Encoder:
             raise TypeError(f"mask_key must be the key that pp.pathway_masks wrote, not {described(self.mask_key)}.")
         check_choice("linear_path", self.linear_path, [True, False])
         check_choice("needs_network", self.needs_network, [True, False])
-        if callable(self.conv):
+        if not callable(self.conv):
+            check_choice("conv", self.conv, [None, "auto", "gcn", "gat", "mpnn"])
+        elif isinstance(self.conv, type) or not hasattr(self.conv, "state_dict"):
             raise TypeError(
-                "An Encoder is saved as plain text, so conv must be 'gcn', 'gat', 'mpnn' or None. For a layer of "
-                "PyTorch Geometric, build sb.nn.PathwayEncoder(sb.get.masks(data), conv=layer)."
+                f"conv must be a name or a built layer, such as SAGEConv(1, 1), not {described(self.conv)}."
             )
-        check_choice("conv", self.conv, [None, "auto", "gcn", "gat", "mpnn"])
         check_choice("mask", self.mask, ["prior", "shuffled", "dense"])
         check_choice("pool", self.pool, ["attention", "moments", "mean", "max"])
         check_choice("keep_own", self.keep_own, [True, False])
@@ -113,10 +122,22 @@ class Encoder:
             raise ValueError(f"n_heads={self.n_heads} needs conv='gat', not {self.conv!r}.")
         check_share("dropout", self.dropout)
         check_share("cell_dropout", self.cell_dropout)
-        check_share("gene_dropout", self.gene_dropout)
+        check_share("gene_dropout", self.gene_dropout or 0)
         plain_cells(self.cells)
         for name, value in vars(self).items():
-            object.__setattr__(self, name, for_json(value))
+            object.__setattr__(self, name, value if callable(value) else for_json(value))
+        if self.hops != "auto":
+            object.__setattr__(self, "hops", _checked_hops(self.hops))
+
+    @property
+    def conv_name(self) -> str | None:
+        """The `conv`, or the class of a layer."""
+        return self.conv if self.conv is None or isinstance(self.conv, str) else type(self.conv).__name__
+
+    @property
+    def reads_graph(self) -> bool:
+        """Whether it uses the setup's graph, if there is one."""
+        return self.conv is not None or self.hops not in ("auto", ())
 
     @classmethod
     def paper(cls, mask_key: str = "reactome", *, conv: Conv, n_heads: int = 1, **fields: Any) -> Self:
@@ -135,8 +156,19 @@ class Encoder:
         block: dict[str, Any] = {"norm": "batch", "activation": "relu", "dropout": 0.2, "init": "glorot"}
         nothing_else: dict[str, Any] = {
             "linear_path": False,
+            "hops": (),
             "keep_own": False,
             "head": "linear",
             "cell_dropout": 0.0,
         }
         return cls(mask_key, conv=conv, n_heads=n_heads, **block | nothing_else | fields)
+
+
+def _checked_hops(hops: object) -> tuple[int, ...]:
+    if not isinstance(hops, list | tuple | range):
+        raise TypeError(f"hops must be 'auto' or a list of numbers, such as [1, 6, 36], not {described(hops)}.")
+    for count in hops:
+        check_count("hops", count)
+    if max(hops, default=0) > _MAX_HOPS:
+        raise ValueError(f"hops={max(hops):,} is more than {_MAX_HOPS:,}, and each takes a pass over the graph.")
+    return tuple(sorted(set(hops)))

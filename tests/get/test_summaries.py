@@ -84,7 +84,7 @@ def test_cell_scores_have_readable_unique_names(cells):
         ({"terms": "isg15"}, "feature: ask for 'ISG15' with level=0"),
         ({"terms": "immune"}, "pathway: ask for 'immune' with level=2"),
         ({"part": "own", "key": "few"}, "neighbors=True"),
-        ({"part": "own", "level": 2}, "level=1 only"),
+        ({"part": "own", "level": 2}, "levels 0 and 1 only"),
         ({"part": "neighbours"}, "not one of"),
         ({"key": "none"}, "no attributions"),
         ({"level": 3}, "level=3"),

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BRANCHES, GENES, cite_seq, prepare_cite, small_ontology, stored_scores, train
+from helpers import BRANCHES, GENES, cite_seq, log_normalized, prepare_cite, small_ontology, stored_scores, train
 from sklearn.metrics import roc_auc_score
 
 import scbinn as sb
@@ -36,9 +36,13 @@ def test_by_default_each_mask_is_a_branch_and_levels_add_up_whatever_their_depth
 def test_cells_outside_every_branch_get_nan_and_add_no_loss(adata, batch_size):
     adata.obs["side"] = np.where(adata.obsm["spatial"][:, 1] > 0.3, 1, 2)
     inside = (adata.obs["side"] == 1).to_numpy()
+    adata = log_normalized(adata)  # Nothing is then read from whole sections: neither their depth nor edges' lengths.
+    del adata.obsp["spatial_distances"]
     predictions = train(adata, sb.Encoder(cells={"side": np.array([1])}), batch_size=batch_size).predict()
     assert predictions[~inside].isna().all(axis=None)
-    pd.testing.assert_frame_equal(predictions[inside], train(adata[inside].copy(), batch_size=batch_size).predict())
+    pd.testing.assert_frame_equal(
+        predictions[inside], train(adata[inside].copy(), batch_size=batch_size).predict(), atol=1e-4
+    )
 
 
 def test_a_branch_per_modality_knows_which_cells_lack_it():

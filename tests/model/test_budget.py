@@ -70,7 +70,7 @@ def test_minibatches_take_bags_of_several_samples_and_each_cell_once():
 def test_an_atlas_is_fitted_on_a_share_of_its_cells_and_predicted_whole(setup, monkeypatch):
     monkeypatch.setattr(_subsample, "MAX_CELLS", 600)
     monkeypatch.setattr(_subsample, "_MIN_OF_CLASS", 50)
-    monkeypatch.setattr(_subsample, "_PIECES", 10)
+    monkeypatch.setattr(_subsample, "_PIECE_SIZE", 60)
     adata = simulated("niche", setup, n_cells=300)
     model = sb.tl.train(adata, progress_bar=False)
     assert len(model.train_indices) == pytest.approx(600, rel=0.2)
@@ -86,6 +86,19 @@ def test_a_rare_class_keeps_all_cells_in_the_fit(monkeypatch):
     monkeypatch.setattr(_subsample, "MAX_CELLS", 300)
     adata = simulated("niche")
     assert len(sb.tl.train(adata, progress_bar=False).train_indices) == adata.n_obs
+
+
+def test_a_share_of_an_atlas_has_every_section_and_all_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr(_subsample, "MAX_CELLS", 600)
+    monkeypatch.setattr(_subsample, "_PIECE_SIZE", 40)
+    adata = simulated("niche", n_cells=300)
+    adata.obs["label"] = np.where(np.arange(adata.n_obs) % 500 == 0, "rare", adata.obs["label"])
+    sb.pp.spatial_neighbors(adata, library_key="donor")
+    sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor", graph_key="spatial")
+    drawn = adata.obs.iloc[sb.tl.train(adata, progress_bar=False).train_indices]
+    assert len(drawn) < 1000
+    assert drawn["donor"].nunique() == adata.obs["donor"].nunique()
+    assert (drawn["label"] == "rare").sum() == (adata.obs["label"] == "rare").sum()
 
 
 def test_the_network_is_ranked_on_a_share_of_an_atlas(monkeypatch):

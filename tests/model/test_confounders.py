@@ -266,6 +266,7 @@ def test_ordinal_classes_keep_their_order():
 
 
 def test_an_encoder_follows_the_setups_graph(adata):
-    assert sb.get.branches(BINN(adata, sb.Encoder()))["conv"].tolist() == ["gcn"]
-    BINN.setup_anndata(adata, labels_key="label")
-    assert sb.get.branches(BINN(adata, sb.Encoder()))["conv"].tolist() == [None]
+    sb.pp.neighbors(adata, n_neighbors=3)
+    for graph_key, expected in {"spatial": [None, (1, 6, 36)], "knn": ["gcn", (1, 3)], None: [None, ()]}.items():
+        BINN.setup_anndata(adata, labels_key="label", graph_key=graph_key)
+        assert sb.get.branches(BINN(adata, sb.Encoder())).iloc[0][["conv", "hops"]].tolist() == expected

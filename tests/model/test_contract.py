@@ -63,6 +63,7 @@ def pose(adata):
     preprocessor = Preprocessor.fit(dataset, coverage.is_read)
     plans = plan_batches(coverage, rows, architecture.memory_estimate(coverage), None)
     batches = Batches.load(preprocessor.zscores(dataset), plans)
+    batches = replace(batches, neighborhoods=architecture.neighborhoods(coverage, rows))
     options = FitOptions(max_epochs=2, n_top_features=60, progress_bar=False)
     trainer = Trainer(architecture, options, preprocessor, LoadedData(coverage, batches), ~rows, batches.first(0))
     return trainer, Problem(dataset, splits, "balanced", 0).adjusted_by(preprocessor)

@@ -47,6 +47,6 @@ def test_each_predicts_another_dataset_as_it_predicts_the_same_rows_held_out(poo
 def test_the_models_defaults_are_those_of_the_estimator():
     for function, options in [(sb.model.BINN, ModelOptions), (sb.model.BINN.train, FitOptions)]:
         parameters = inspect.signature(function).parameters
-        others = {"keep_if_interrupted", "callbacks", "loggers"}  # `train` takes the last two as Lightning does.
+        others = {"keep_if_interrupted", "is_tested_later", "callbacks", "loggers"}  # The last two are Lightning's.
         defaults = {field.name: field.default for field in fields(options) if field.name not in others}
         assert {name: parameters[name].default for name in defaults} == defaults

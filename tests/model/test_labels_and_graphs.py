@@ -4,7 +4,7 @@ import pytest
 import scanpy as sc
 import squidpy as sq
 from anndata import AnnData
-from helpers import NETWORK_ALONE, prepare, tissue, train, weights, with_values
+from helpers import NETWORK_ALONE, log_normalized, prepare, tissue, train, weights, with_values
 from scipy import sparse
 
 import scbinn as sb
@@ -65,6 +65,7 @@ def test_a_wrong_key_is_named(adata, argument):
 def test_unlabelled_cells_add_no_loss_and_are_predicted(adata, missing):
     adata.obs["label"] = adata.obs["label"].astype(object)
     adata.obs.loc[adata.obs_names[::3], "label"] = missing
+    adata = log_normalized(adata)  # Of counts, a prediction also allows for their depth.
     model = train(adata, sb.Encoder(**NETWORK_ALONE), validation_size=0, class_weight=None, max_epochs=1, lr=1e-12)
     probabilities, labels = model.predict(), adata.obs["label"].drop(adata.obs_names[::3])
     assert probabilities.shape == (160, 2)
@@ -82,8 +83,9 @@ def test_unlabelled_cells_pass_messages(adata):
         assert np.allclose(first, second, atol=1e-5) != matters
 
 
-def test_row_i_lists_the_cells_that_i_receives_from(model):
-    pair = tissue()[:2].copy()
+def test_row_i_lists_the_cells_that_i_receives_from(adata):
+    model = train(log_normalized(adata), sb.Encoder(hops=[1], linear_path=False))
+    pair = log_normalized(tissue())[:2].copy()
     pair.obsp["spatial_connectivities"] = sparse.csr_matrix([[0.0, 1.0], [0.0, 0.0]])
     together = model.predict(pair)["tumor"]
     alone = [model.predict(pair[[row]])["tumor"].item() for row in range(2)]
@@ -109,10 +111,19 @@ def test_scanpy_and_squidpy_graphs(adata, build, keys, slot):
     options = dict(keys)
     key = options.pop("key")
     build(adata, **options)
+    if build is not sc.pp.neighbors:
+        del adata.obsp[f"{key}_distances"]
     setup(adata, labels_key="label", graph_key=key, group_key="patient")
     predictions = train(adata).predict()
-    adata.obsp["plain"] = (adata.obsp[slot].toarray() > 0) & ~np.eye(160, dtype=bool)
-    setup(adata, labels_key="label", graph_key="plain", group_key="patient")
+    adata.obsp["spatial_plain" if build is not sc.pp.neighbors else "plain"] = (
+        adata.obsp[slot].toarray() > 0
+    ) & ~np.eye(160, dtype=bool)
+    setup(
+        adata,
+        labels_key="label",
+        graph_key=next(key for key in adata.obsp if key.endswith("plain")),
+        group_key="patient",
+    )
     pd.testing.assert_frame_equal(train(adata).predict(), predictions)
 
 

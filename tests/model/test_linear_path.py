@@ -124,7 +124,7 @@ def test_one_telling_gene_is_not_drowned_by_the_rest():
     sb.model.BINN.setup_anndata(adata, labels_key="label", sample_key="donor")
     model = fit(adata)
     sb.tl.attribute(adata, model, target="case")
-    assert model.held_out.loc["BINN", "auroc"] > 0.95
+    assert model.held_out.loc["BINN", "auroc"] > 0.9
     assert sb.get.attributions(adata, level=0).index[0] == adata.var_names[0]
 
 

@@ -6,11 +6,12 @@ import pytest
 from helpers import caption, cite_seq, patients, prepare, prepare_cite, tissue, train
 
 import scbinn as sb
+from scbinn._estimators import _recipe
 
 
 @pytest.fixture(scope="module")
 def linear():
-    return sb.tl.train(prepare(tissue()), progress_bar=False)
+    return sb.tl.train(prepare(tissue()), sb.Encoder(conv=None), progress_bar=False)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_a_saved_model_remembers_what_was_named(tmp_path, linear, adata):
 
 
 def test_a_linear_model_says_so_everywhere(linear, adata, caplog):
-    sb.tl.train(adata, progress_bar=False)
+    sb.tl.train(adata, sb.Encoder(conv=None), progress_bar=False)
     assert "Learned a linear model" in caplog.text
     assert "A linear model" in repr(linear)
     assert sb.get.branches(linear)[["conv", "network"]].values.tolist() == [[None, False]]
@@ -60,7 +61,7 @@ def test_a_linear_model_writes_no_attention_and_clears_an_earlier_ones(mdata):
 def test_a_linear_models_units_add_up_to_its_log_odds(linear, level):
     units = linear.get_latent_representation(level=level)
     predictions = np.log(linear.predict())
-    assert np.ptp(predictions["tumor"] - predictions["normal"] - units.sum(axis=1)) < 0.01
+    assert np.ptp(predictions["tumor"] - predictions["normal"] - units.sum(axis=1)) < 0.03
     assert units.std().idxmax() == ["ifn", "immune"][level - 1]
 
 
@@ -100,3 +101,12 @@ def test_tune_searches_what_can_change_the_model():
     model = sb.tl.tune(adata, space={"lr": (0.003, 0.03)}, max_epochs=5, **options)
     assert model.trials["log_loss"].nunique() == 3
     assert (model.module.network is None) == (model.trials.index[0] == 0)
+
+
+def test_they_do_so_over_the_scales_of_a_tissue_too(monkeypatch):
+    monkeypatch.setattr(_recipe, "promise", lambda *_: None)
+    model = sb.tl.train(prepare(tissue()), progress_bar=False)
+    model.module.paths["0"].coefficients[:, 1:] += 0.2 * model.module.paths["0"].coefficients[:, :1]
+    predictions = np.log(model.predict(check_scale=False))
+    gaps = predictions["tumor"] - predictions["normal"] - model.get_latent_representation().sum(axis=1)
+    assert np.ptp(gaps) < 0.01

@@ -125,9 +125,10 @@ def test_a_layer_that_would_undo_the_mask_is_refused(build, message):
         PyGPropagation(build(), 3)
 
 
-def test_an_encoder_says_where_a_layer_goes():
-    with pytest.raises(TypeError, match=r"sb\.nn\.PathwayEncoder"):
-        sb.Encoder(conv=pyg.SimpleConv())
+def test_an_encoder_takes_a_built_layer_and_not_its_class():
+    assert sb.Encoder(conv=pyg.SimpleConv()).conv_name == "SimpleConv"
+    with pytest.raises(TypeError, match="a built layer"):
+        sb.Encoder(conv=pyg.SimpleConv)
 
 
 def test_rows_of_the_graph_are_receivers(adata):

@@ -207,7 +207,7 @@ def test_a_trained_branch_is_as_feature_selection_left_it(adata):
     row = sb.get.branches(model).loc["reactome"]
     assert (row["n_features"], row["cells"]) == (3, "all rows")  # Grouped rows may be patients of a hospital.
     assert row[["n_embedding", "pool"]].isna().all()
-    assert texts(sb.pl.branches(model))[-2:] == ["Linear head\n+ MLP\n32 hidden", "label\n2 classes\nper row"]
+    assert texts(sb.pl.branches(model))[-2:] == ["32 cell states\nat 4 scales\n+ MLP", "label\n2 classes\nper row"]
     with pytest.raises(TypeError, match="must be a BINN"):
         sb.pl.branches(adata)
 

@@ -22,6 +22,7 @@ PLOTS = {
     "branches": lambda of, ax: sb.pl.branches(of.pooled, ax=ax),
     "branches of a linear model": lambda of, ax: sb.pl.branches(of.model, ax=ax),
     "calibration": lambda of, ax: sb.pl.calibration(of.cv, ax=ax),
+    "confusion": lambda of, ax: sb.pl.confusion(of.cv, ax=ax),
     "cv_scores": lambda of, ax: sb.pl.cv_scores(of.cv, ax=ax),
     "cv_table": lambda of, ax: sb.pl.cv_table(of.cv, ax=ax),
     "dotplot": lambda of, ax: sb.pl.dotplot(of.explained, "cell_type", ax=ax),

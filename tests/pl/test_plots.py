@@ -185,6 +185,7 @@ def test_small_scores_keep_their_digits_and_their_ticks_apart(explained):
     for score in sb.get.flows(adata, n_top=3).query("level == 1").groupby("source")["flow"].sum():
         assert np.isclose(written, score, rtol=0.05, atol=0).any()
     table = sb.get.attributions(adata).assign(ci_low=np.nan, ci_high=np.nan, null=0.0, padj=1.0, genes="", target="a")
+    table = table.assign(effect=table["score"], direction="up", explained_by="", evidence="mean")
     for ax in [sb.pl.attribution(adata), sb.pl.ranking(table)]:
         ax.figure.canvas.draw()
         boxes = [label.get_window_extent().padded(2) for label in ax.get_xticklabels()]

@@ -21,7 +21,7 @@ def words(plot, adata, model):
 
 @pytest.mark.parametrize("plot", PLOTS)
 def test_a_plot_says_whether_it_shows_training_rows(plot, adata):
-    model = train(adata, validation_size=0)
+    model = train(adata, sb.Encoder(conv=None), validation_size=0)
     assert "Training data, linear model; held-out AUROC" in words(plot, adata, model)
     new = words(plot, prepare(tissue(seed=1)), model)  # Under the same names.
     assert "No training data" in new

@@ -66,17 +66,29 @@ def dense_blocks(encoder, masks, conv):
     return nn.ModuleList(DenseBlock(block, mask, conv, n_heads) for block, mask in pairs).train(encoder.training)
 
 
+def dense_means(weights, hops):
+    """Return (scales x receivers x senders) for a tissue's graph."""
+    both_ways = torch.maximum(weights, weights.T)
+    onward = both_ways + both_ways.amax(dim=1).diag()
+    direct, onward = (matrix / matrix.sum(dim=1, keepdim=True) for matrix in (weights, onward))
+    return torch.stack([torch.eye(len(weights)).to(weights), *(direct @ onward.matrix_power(n - 1) for n in hops)])
+
+
+def dense_scale_head(head, states, means):
+    mixed = torch.einsum("src,eck,skm->erm", means, states.relu() - head.centre, head.slopes) + head.bias
+    n_outputs = head.output.out_features
+    return mixed[..., :n_outputs] + mixed[..., n_outputs:].relu() @ head.output.weight.T
+
+
 class DenseLinearPath:
     """The first branch's linear path, layer by layer along the first class's routes, with a dense graph."""
 
-    def __init__(self, network, masks, edge_index):
+    def __init__(self, network, masks, means):
+        self.means = means
         self.network, self.path = network, network.paths["0"]
         self.layers = [torch.zeros_like(mask) for mask in masks]
         for layer, mask, shares in zip(self.layers, masks, self.path.shares(0), strict=True):
             layer[mask.bool()] = shares
-        adjacency = torch.eye(edge_index.max() + 1)
-        adjacency[edge_index[1], edge_index[0]] = 1
-        self.mean = adjacency / adjacency.sum(dim=1, keepdim=True)
 
     def lanes(self, x):
         """Return (examples x cells x features x lanes), with a lane for each number of hops and output."""
@@ -87,5 +99,5 @@ class DenseLinearPath:
 
     def outputs(self, lanes, nonlinear):
         by_hops = (lanes.sum(dim=2).unflatten(2, self.path.bias.shape) + self.path.bias).unbind(2)
-        linear = sum(self.mean.matrix_power(hops) @ scores for hops, scores in enumerate(by_hops))
+        linear = sum(mean @ scores for mean, scores in zip(self.means, by_hops, strict=True))
         return self.network.intercepts + linear + self.network.network_weight * nonlinear

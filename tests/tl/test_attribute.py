@@ -5,17 +5,18 @@ import pandas as pd
 import pytest
 import torch
 from captum.attr import GradientShap, IntegratedGradients, LayerConductance
-from dense_reference import DenseLinearPath, dense_blocks
+from dense_reference import DenseLinearPath, dense_blocks, dense_means, dense_scale_head
 from helpers import BRANCHES, SETS, cite_seq, prepare, prepare_cite, stored_scores, tissue, train, with_values
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import scbinn as sb
+from scbinn._anndata.graphs import read_tissue_graph
 from scbinn._estimators import _recipe
 
 ENCODERS = [
     sb.Encoder(conv=None),
-    sb.Encoder(),
+    sb.Encoder(conv="gcn"),
     sb.Encoder(conv="gat", n_heads=2),
     sb.Encoder(conv="mpnn"),
     sb.Encoder.paper(conv=None),
@@ -32,6 +33,8 @@ def three_classes(encoder):
     with pytest.MonkeyPatch.context() as patch:  # Both paths count, whatever the held-out cells say.
         patch.setattr(_recipe, "is_supported", lambda *_: True)
         model = train(adata, encoder, max_epochs=30, validation_size=0)
+    for path in model.module.linear_paths.values():  # So does every scale.
+        path.coefficients[:, 1:] += 0.3 * path.coefficients[:, :1].roll(1, 0)
     return adata, model, with_values(adata, np.tile(mean, (50, 1)))
 
 
@@ -40,7 +43,7 @@ def log_odds(model, adata):
     return np.log(p / (1 - p))
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", [*ENCODERS, sb.Encoder(needs_network=True), sb.Encoder(linear_path=False)])
 def test_attributions_add_up_to_the_change_in_output(encoder):
     adata, model, reference = three_classes(encoder)
     sb.tl.attribute(adata, model, target="core", features=7)
@@ -65,25 +68,36 @@ class WholeGraph(nn.Module):
     def __init__(self, model, adata, encoder, selected):
         super().__init__()
         masks = [torch.tensor(mask.toarray()).float() for mask in sb.get.masks(adata[:, model.get_var_names()])]
-        self.blocks = dense_blocks(
-            model.module.network.encoder("reactome"), masks, "gcn" if encoder.conv == "auto" else encoder.conv
-        )
+        conv = None if encoder.conv == "auto" else encoder.conv
+        self.blocks = dense_blocks(model.module.network.encoder("reactome"), masks, conv)
         self.levels = nn.ModuleList(nn.Identity() for _ in masks)
         self.head, self.selected = model.module.network.heads[0], torch.tensor(selected).float()
         self.edges = torch.tensor(np.stack(adata.obsp["spatial_connectivities"].nonzero()[::-1])).long()
-        self.linear = DenseLinearPath(model.module, masks, self.edges) if encoder.linear_path else None
+        weights = torch.from_numpy(read_tissue_graph(adata, "spatial").toarray())
+        self.means = dense_means(weights, sb.get.branches(model)["hops"].item())
+        self.shift = model.module.shift
+        self.scales = model.module.network.scales
+        self.linear = DenseLinearPath(model.module, masks, self.means) if encoder.linear_path else None
 
     def forward(self, examples):
         lanes = self.linear.lanes(examples) if self.linear else examples.new_zeros(*examples.shape, 0)
+        levels = []
         for depth, (block, level) in enumerate(zip(self.blocks, self.levels, strict=True)):
             examples = torch.stack([block(cells, self.edges) for cells in examples])
             lanes = self.linear.upwards(lanes, depth) if self.linear else examples.new_zeros(*examples.shape, 0)
             # A level is both paths' units side by side, as (examples x cells x heads and lanes x units).
             by_lane = lanes.transpose(2, 3).flatten(2)
             examples, by_lane = level(torch.cat([examples, by_lane], 2)).split([examples.shape[2], by_lane.shape[2]], 2)
+            levels.append(examples)
             if self.linear:
                 lanes = by_lane.unflatten(2, (lanes.shape[3], -1)).transpose(2, 3)
-        logits = self.linear.outputs(lanes, self.head(examples)) if self.linear else self.head(examples)
+        if self.scales is None:
+            logits = self.head(examples)
+        else:
+            logits = dense_scale_head(self.scales, self.head(torch.cat(levels, dim=2)), self.means)
+        if self.linear:
+            logits = self.linear.outputs(lanes, logits)
+        logits = logits + self.shift
         p = logits.double().softmax(dim=-1)[..., 0]
         return (p.logit().float() * self.selected).sum(dim=1)
 
@@ -120,6 +134,21 @@ def test_attributions_agree_with_captum(encoder):
         assert_near(scores.to_numpy(), captum(is_core, level).sum(axis=0) / is_core.sum())
 
 
+@pytest.mark.parametrize("encoder", [sb.Encoder(needs_network=True), sb.Encoder(linear_path=False)])
+def test_cell_states_are_as_dense_layers_give_them_and_are_explained_as_by_captum(encoder):
+    adata, model, reference = three_classes(encoder)
+    genes, is_core = model.get_var_names(), (adata.obs["zone"] == "core").to_numpy()
+    scaler = StandardScaler().fit(adata[:, genes].X)
+    x, start = (torch.tensor(scaler.transform(data[:, genes].X)).float()[None] for data in (adata, reference))
+    network = WholeGraph(model, adata, encoder, is_core / is_core.sum())
+    assert network(x).item() == pytest.approx(log_odds(model, adata)[is_core].mean(), abs=1e-3)
+
+    sb.tl.attribute(adata, model, target="core")
+    theirs = IntegratedGradients(network).attribute(x, start, n_steps=200)[0].sum(dim=0).detach().numpy()
+    ours = sb.get.attributions(adata, level=0)["score"][genes]
+    assert np.abs(ours - theirs).sum() < 0.05 * np.abs(theirs).sum()  # The integral is taken in two halves.
+
+
 def test_shap_gives_the_exact_shapley_values_of_an_additive_model():
     adata = tissue(n_patients=1, n_cells=12)[:, :4].copy()
     adata = with_values(adata, np.log1p(adata.X.toarray()))
@@ -140,7 +169,7 @@ def test_shap_gives_the_exact_shapley_values_of_an_additive_model():
         np.testing.assert_allclose(stored_scores(adata, "binn_level0")[adata.var_names].iloc[cell], shapley, atol=2e-3)
 
 
-@pytest.mark.parametrize("encoder", [sb.Encoder(), sb.Encoder(conv="gat", n_heads=2)])
+@pytest.mark.parametrize("encoder", [sb.Encoder(needs_network=True), sb.Encoder(conv="gat", n_heads=2)])
 def test_shap_agrees_with_captum_on_a_graph_and_in_any_batches(encoder):
     adata, model, _ = three_classes(encoder)
     sb.tl.attribute(adata, model, target="core", method="shap", reference="far", n_draws=50, n_steps=32)

@@ -52,7 +52,7 @@ def test_models_share_folds_of_whole_groups_and_scores_follow_from_the_predictio
         *ablations,
         "Ridge",
         "Lasso",
-        "Ridge, graph-averaged",
+        "Ridge, multi-scale",
         "Pathway scores",
         "Depth",
     ]
@@ -67,6 +67,7 @@ def test_models_share_folds_of_whole_groups_and_scores_follow_from_the_predictio
         expected |= {name: getattr(metrics, f"{name}_score")(truth, p > 0.5) for name in cv.metrics[2:7]}
         expected |= {"sensitivity": expected["recall"], "specificity": metrics.recall_score(~truth, p <= 0.5)}
         weights = compute_sample_weight("balanced", truth)
+        p = p / rows["prior(normal)"] / (p / rows["prior(normal)"] + rows["p(tumor)"] / rows["prior(tumor)"])
         expected["log_loss"] = metrics.log_loss(truth, p.astype(float), sample_weight=weights)
         expected["brier"] = metrics.brier_score_loss(truth, p, sample_weight=weights)
         assert row[cv.metrics].to_dict() == pytest.approx(expected, rel=1e-5)

@@ -10,7 +10,9 @@ from scipy import sparse
 from scbinn._anndata.access import Data, keys, locate, lookup, part, qualified
 from scbinn._anndata.slots import GRAPH, read_record
 from scbinn._base.messages import described, examples
-from scbinn._priors import boolean_matrix
+
+_LONGEST_WHOLE_EDGE = 2  # times the usual length. The weight of a longer one falls with the square.
+_MAX_EXCESS = 5  # Every edge keeps some weight.
 
 
 def find_graph(data: Data, key: str) -> tuple[str, str]:
@@ -31,19 +33,46 @@ def find_graph(data: Data, key: str) -> tuple[str, str]:
 
 def read_graph(data: Data, key: str) -> sparse.csr_array:
     """Return a graph's edges among all the data's cells. Row i lists the cells that i receives from."""
-    slot = qualified(*find_graph(data, key))
+    return _read_matrix(data, qualified(*find_graph(data, key))) > 0
+
+
+def read_tissue_graph(data: Data, key: str) -> sparse.csr_array:
+    """Return the same with the edges' weights. Where their lengths are stored, one that spans a gap weighs less."""
+    modality, slot = find_graph(data, key)
+    graph = _read_matrix(data, qualified(modality, slot))
+    of_lengths = re.sub("connectivities$", "distances", slot)
+    if not (of_lengths.endswith("distances") and of_lengths in part(data, modality).obsp):
+        return graph
+    if slot == of_lengths:
+        graph.data[:] = 1
+    return graph - graph.multiply(_lost_to_gaps(_read_matrix(data, qualified(modality, of_lengths))))
+
+
+def _read_matrix(data: Data, slot: str) -> sparse.csr_array:
     stored, rows = lookup(data, "obsp", slot, "graph_key")
-    graph = sparse.csr_array(stored)
+    graph = sparse.csr_array(stored, dtype=np.float32, copy=True)
     if not (np.isfinite(graph.data) & (graph.data >= 0)).all():
         raise ValueError(
             f"obsp[{slot!r}] holds NaN, infinity or negative values, as when cells were added after it was made. "
             "Build it again, or set such entries to 0 for no edge and 1 for an edge."
         )
-    graph = graph.astype(bool).copy() > 0
+    graph.sum_duplicates()
+    graph.eliminate_zeros()
     if np.array_equal(rows, np.arange(data.n_obs)):
         return graph
-    receivers, senders = graph.nonzero()
-    return boolean_matrix(rows[receivers], rows[senders], (data.n_obs, data.n_obs))
+    edges = graph.tocoo()
+    return sparse.csr_array((edges.data, (rows[edges.row], rows[edges.col])), (data.n_obs, data.n_obs))
+
+
+def _lost_to_gaps(lengths: sparse.csr_array) -> sparse.csr_array:
+    """Return the share of its weight that each edge loses by being far longer than is usual at one of its ends."""
+    degrees = np.diff(lengths.indptr)
+    receivers = np.arange(len(degrees)).repeat(degrees)
+    logs = np.log(lengths.data)
+    usual = np.where(degrees, np.bincount(receivers, logs, len(degrees)) / np.maximum(degrees, 1), np.inf)
+    excess = logs - np.minimum(usual[receivers], usual[lengths.indices]) - np.log(_LONGEST_WHOLE_EDGE)
+    kept = np.exp(-2 * excess.clip(0, _MAX_EXCESS)).astype(np.float32)
+    return sparse.csr_array((1 - kept, lengths.indices, lengths.indptr), lengths.shape)
 
 
 def knn_record(data: Data, key: str) -> dict[str, Any] | None:

@@ -13,7 +13,8 @@ from scbinn._base.versions import Format, Record
 RESULTS = "binn"
 SETUP = "binn_setup"
 ABUNDANCE = "(abundance)"  # The id of what cell types' shares add, at every level above the features.
-ABUNDANCE_NAME = "Cell-type abundance"
+ARRANGEMENT = "(arrangement)"  # The same for their contacts.
+OF_CELL_TYPES = {ABUNDANCE: "Cell-type abundance", ARRANGEMENT: "Cell-type arrangement"}
 
 
 def _without_mark(record: Record) -> Record:

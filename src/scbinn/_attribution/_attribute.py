@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn._anndata.labels import Label
+from scbinn._anndata.slots import ABUNDANCE, ARRANGEMENT
 from scbinn._batching import LoadedData
 from scbinn._data import Dataset
 from scbinn._estimators import BINNEstimator
@@ -12,8 +13,8 @@ from scbinn._predictor import as_measured, class_means
 from scbinn._priors import Hierarchy
 from scbinn.nn._kernels import kernel_threads
 
-from ._abundance import abundance_nodes, with_abundance
 from ._background import Background, background_references, stored_references
+from ._cell_types import type_nodes, with_cell_types
 from ._contrast import Contrast, cases_of_classes
 from ._integral import PASSES_HELD, Integral, PathIntegral
 from ._tables import node_tables, summaries, unit_shifts
@@ -57,7 +58,8 @@ class Attribution:
     def shifts(self) -> pd.DataFrame:
         """How far the explained cases lie above the reference: a feature in SDs within cell types, a type in share.
 
-        A term has the mean of its features' shifts, by their flows, if those mostly agree.
+        A pair of types has the shift of its contacts. A term has the mean of its features' shifts, by their flows, if
+        those mostly agree.
         """
         tables = []
         for name, (reference, *_) in self.path.references.sides.items():
@@ -65,14 +67,16 @@ class Attribution:
             means, shares = by_class.of(np.array([True]))
             shift = shares @ (means - reference.means) * (1 if by_class.sizes.any() else np.nan)
             if name in self.path.routes and self.cell_types:
-                share_shifts = shares - reference.shares
-                tables.append(
-                    abundance_nodes(name, self.cell_types)[["branch", "level", "id"]].assign(shift=share_shifts)
-                )
+                tables.append(type_nodes(ABUNDANCE, name, self.cell_types, shift=shares - reference.shares))
+                if reference.contacts is not None:
+                    moved = by_class.contacts_of(np.array([True])) - reference.contacts
+                    tables.append(
+                        type_nodes(ARRANGEMENT, name, self.cell_types, shift=moved / (2 - np.eye(len(moved))))
+                    )
             by_level = [shift, *unit_shifts(self.hierarchies[name], shift, self.integral.flows[name])]
             for level, nodes in enumerate(self.nodes[name]):
-                tables.append(nodes[["branch", "level", "id"]].assign(shift=by_level[min(level, len(by_level) - 1)]))
-        return pd.concat(tables)
+                tables.append(nodes.assign(shift=by_level[min(level, len(by_level) - 1)]))
+        return pd.concat(tables)[["branch", "level", "id", "shift"]]
 
 
 def attribute(
@@ -110,7 +114,7 @@ def attribute(
     output_name = estimator.task.class_name(contrast.target)
     scores, flows = summaries(nodes, estimator.predictor, integral.flows, path.routes, output_name)
     if cell_types:
-        scores, flows = with_abundance(scores, flows, integral.abundance, cell_types, output_name)
+        scores, flows = with_cell_types(scores, flows, integral.of_types, cell_types, output_name)
     hierarchies = {name: branch.hierarchy for name, branch in estimator.predictor.architecture.branches.items()}
     return Attribution(
         nodes, scores, flows, explained, chosen_by, n_reference_cases, cell_types, hierarchies, path, integral

@@ -46,7 +46,9 @@ def stored_references(estimator: BINNEstimator, loaded: LoadedData, contrast: Co
     sides = {}
     for name, by_class in estimator.class_means.items():
         means, shares = by_class.of(is_reference)
-        sides[name] = [_as_measured(Reference(list(means[:, None]), shares), absent)]
+        sides[name] = [
+            _as_measured(Reference(list(means[:, None]), shares, by_class.contacts_of(is_reference)), absent)
+        ]
     return References(sides)
 
 
@@ -82,12 +84,14 @@ def background_references(
     def reference_among(name: str, preferred: np.ndarray) -> Reference:
         used = cases & preferred if _has_cells(source, name, cases & preferred) else cases
         # A cell type that those cases lack is taken from the rest of the background.
-        means, shares = class_means(source, name, (~used).astype(float), 2).of(np.array([True, False]))
+        by_class = class_means(source, name, (~used).astype(float), 2)
+        is_used = np.array([True, False])
+        means, shares = by_class.of(is_used)
         pools = list(means[:, None])
         if background.n_draws is not None:
             drawn = _draw_cells(estimator, source, name, used, background.rng)
             pools = [cells if len(cells) else mean for cells, mean in zip(drawn, pools, strict=True)]
-        return _as_measured(Reference(pools, shares), absent)
+        return _as_measured(Reference(pools, shares, by_class.contacts_of(is_used)), absent)
 
     references = References({name: [reference_among(name, is_alike)] for name in estimator.architecture.branches})
     if background.n_draws is not None:
@@ -126,4 +130,4 @@ def _draw_cells(
 
 def _as_measured(reference: Reference, absent: np.ndarray) -> Reference:
     """Hold features that the data lacks at their training mean all along the path, so that they get no credit."""
-    return Reference([np.where(absent, 0, pool) for pool in reference.pools], reference.shares)
+    return reference._replace(pools=[np.where(absent, 0, pool) for pool in reference.pools])

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import torch
 
 from scbinn._anndata import slots
 from scbinn._base.arguments import check_count, listed
@@ -13,7 +14,7 @@ from scbinn._batching import available_bytes, too_large
 from scbinn._predictor import Architecture, graph_attention
 
 from ._attribute import Attribution
-from ._neighbors import split_by_sender
+from ._neighbors import Columns, SenderSplit
 from ._tables import node_tables
 
 Limit: TypeAlias = int | Sequence[str]  # That many of the strongest nodes, or those of these names.
@@ -48,20 +49,21 @@ def choose_limits(architecture: Architecture, n_cells: int, features: Limit | No
 
 def cell_scores(
     attribution: Attribution, limits: Sequence[Limit], *, neighbors: bool, n_steps: int | None
-) -> dict[str, pd.DataFrame]:
-    """Return a frame for each level, summed over the branches. `neighbors` splits level 1 by sender, in `n_steps`.
+) -> tuple[dict[str, pd.DataFrame], pd.DataFrame | None]:
+    """Return a frame for each level, summed over the branches. Nodes without a column are summed in a last one.
 
-    Nodes without a column of their own are summed in a last one.
+    `neighbors` splits levels 0 and 1 by sender, in `n_steps`, and adds their table by scale.
     """
     levels = _over_branches(attribution.nodes)
     chosen = [_choose_nodes(nodes, attribution.scores, limit) for nodes, limit in zip(levels, limits, strict=True)]
-    frames = {}
+    frames: dict[str, pd.DataFrame] = {}
+    scales = None
     if neighbors:
         n_steps = n_steps or min(attribution.integral.n_steps, _MAX_SENDER_STEPS)
-        frames["own"], frames["neighbors"] = _sender_frames(attribution, levels[1], chosen[1], n_steps)
+        frames, scales = _by_sender(attribution, levels[:2], chosen[:2], n_steps)
     for level, nodes in enumerate(levels):
         frames[f"level{level}"] = _level_frame(attribution, level, nodes, chosen[level])
-    return frames
+    return frames, scales
 
 
 def attention_graphs(attribution: Attribution) -> dict[str, Any]:
@@ -109,29 +111,48 @@ def _level_frame(attribution: Attribution, level: int, nodes: pd.DataFrame, chos
     ids = pd.Index(nodes["id"])[chosen]
     titles = _titles(nodes, chosen)
     n_titled = len(titles)
-    if attribution.cell_types:
-        titles = titles.append(pd.Index([slots.ABUNDANCE]))
+    of_cells = attribution.integral.of_cells
+    titles = titles.append(pd.Index(list(of_cells), dtype=object))
     scores = np.zeros((len(cells), len(titles)), dtype=np.float32)
     for name, tables in attribution.nodes.items():
         places = ids.get_indexer(tables[level]["id"])
         attribution.path.add_cell_scores(attribution.integral, name, level, places, scores)
     if n_titled > len(ids):
         scores[:, len(ids)] = attribution.integral.totals[level].numpy() - scores.sum(axis=1)
-    if attribution.cell_types:
-        scores[:, -1] = attribution.integral.cell_abundance.numpy()
+    for column, by_cell in enumerate(of_cells.values(), start=n_titled):
+        scores[:, column] = by_cell.numpy()
     return pd.DataFrame(scores, index=cells, columns=titles, copy=False)
 
 
-def _sender_frames(
-    attribution: Attribution, nodes: pd.DataFrame, chosen: np.ndarray, n_steps: int
-) -> list[pd.DataFrame]:
-    """Return what each cell's output owes to level-1 units in the cell itself, and to those in its neighbours."""
+def _by_sender(
+    attribution: Attribution, levels: list[pd.DataFrame], chosen: list[np.ndarray], n_steps: int
+) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+    """Return what each cell's output owes to the nodes in itself and in its neighbours, and their means by scale."""
     cells = attribution.path.loaded.dataset.cell_names
-    ids = pd.Index(nodes["id"])[chosen]
-    titles = _titles(nodes, chosen)
-    places = {name: ids.get_indexer(tables[1]["id"]) % len(titles) for name, tables in attribution.nodes.items()}
-    parts = split_by_sender(attribution.path, n_steps, places, len(titles))
-    return [pd.DataFrame(part.numpy(), index=cells, columns=titles) for part in parts]
+    feature_ids, unit_ids = (pd.Index(nodes["id"])[own] for nodes, own in zip(levels, chosen, strict=True))
+    feature_titles, unit_titles = map(_titles, levels, chosen)
+    n_units = len(unit_titles)
+    places = {
+        name: torch.from_numpy(unit_ids.get_indexer(tables[1]["id"]) % n_units)
+        for name, tables in attribution.nodes.items()
+    }
+    split = SenderSplit(attribution.path, Columns(places, n_units, torch.from_numpy(chosen[0])), n_steps)
+
+    frames = {}
+    means = {}
+    for part, scores in {"own": split.own.numpy(), "neighbors": split.neighbors.numpy()}.items():
+        of_units, of_features = np.split(scores, [n_units], axis=1)
+        of_features = np.column_stack([of_features, of_units.sum(axis=1) - of_features.sum(axis=1)])
+        frames[part] = pd.DataFrame(of_units, index=cells, columns=unit_titles)
+        frames[f"{part}_level0"] = pd.DataFrame(of_features[:, : len(feature_titles)], cells, feature_titles)
+        means[part] = scores[attribution.explained].mean(axis=0)
+    by_scale = {
+        scale: split.by_scale[scale].numpy()
+        for scale in sorted(split.by_scale, key=lambda name: (name.isalpha(), len(name), name))
+    }
+    table = pd.DataFrame(means | by_scale).drop(range(len(unit_ids), n_units)).reset_index(drop=True)
+    nodes = {"level": np.repeat([1, 0], [len(unit_ids), len(feature_ids)]), "id": [*unit_ids, *feature_ids]}
+    return frames, pd.DataFrame(nodes).join(table)
 
 
 def _titles(nodes: pd.DataFrame, chosen: np.ndarray) -> pd.Index:

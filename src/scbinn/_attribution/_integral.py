@@ -2,6 +2,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -16,14 +17,17 @@ from scbinn._base.threads import run
 from scbinn._batching import MIN_BUDGET_BYTES, Batch, LoadedData, SpillStore
 from scbinn._data import Coverage
 from scbinn._estimators import BINNEstimator
+from scbinn._predictor import NETWORK, gathered
 
 from ._linear_track import LinearFeatureScores, LinearTrack, Routes
 from ._references import References
+from ._scales import MeanSlopes
 from ._track import FeatureScores, Point, Stages, Track
 
 PASSES_HELD = 4  # Three points of the path with their gradients, and the running sums.
 _STEPS = (16, 32, 64, 128, 256, 512, 1024)
 _TOLERANCE = 0.005
+WHOLE = "whole"
 
 
 class TrackKey(NamedTuple):
@@ -32,8 +36,23 @@ class TrackKey(NamedTuple):
     branch: str
     is_linear: bool
 
+    @property
+    def part(self) -> str:
+        """The name of the predictor's part that it feeds."""
+        return self.branch if self.is_linear else NETWORK
+
 
 AnyTrack: TypeAlias = Track | LinearTrack
+
+
+Parts: TypeAlias = dict[str, Tensor]  # A row per case, under each name that `PathIntegral.output` has.
+
+
+class _Weights(NamedTuple):
+    """What `PathIntegral.output` is multiplied by, for the sum of all cases and for that of the explained ones."""
+
+    of_all: Parts
+    of_explained: Parts
 
 
 class _Tickets(NamedTuple):
@@ -55,8 +74,9 @@ class Integral:
     flows
         By branch and mask, an entry per edge, and then one per top-level unit: what it adds to the mean output of the
         explained cases.
-    abundance, cell_abundance
-        By branch, what each cell type's share adds to that, and what each cell's type adds to the outputs of all cases.
+    of_types, of_cells
+        By kind and branch, what cell types' shares and contacts add to that. By kind, what each cell's type and
+        surroundings add to the outputs of all cases.
     change
         Each case's output less its output at the reference.
     error
@@ -67,11 +87,11 @@ class Integral:
 
     totals: Tensor
     flows: dict[str, list[Tensor]]
-    abundance: dict[str, Tensor]
-    cell_abundance: Tensor
     change: Tensor
     n_steps: int
     error: float = 0.0
+    of_types: dict[tuple[str, str], Tensor] = field(default_factory=dict)
+    of_cells: dict[str, Tensor] = field(default_factory=dict)
     tickets: dict[TrackKey, list[_Tickets]] = field(default_factory=lambda: defaultdict(list))
     store: SpillStore = field(default_factory=lambda: SpillStore(MIN_BUDGET_BYTES))
 
@@ -122,8 +142,9 @@ class PathIntegral:
         """Integrate in `n_steps` steps or, by default, in as many as it takes to add up."""
         for steps in _STEPS if n_steps is None else [n_steps]:
             integral = self._empty_integral(steps)
+            weights = [self._weights(draw, integral) for draw in range(self.references.n_rounds)]
             for batch in self.loaded.batches:
-                self._add(batch, integral)
+                self._add(batch, weights, integral)
             integral.error = self._error(integral)
             if integral.error <= _TOLERANCE:
                 break
@@ -140,25 +161,60 @@ class PathIntegral:
             for cells, scores in self._cell_scores(integral, key, level, nodes):
                 run(_add_columns, len(cells), scores.size, scores, sources, share, out, cells, places[nodes])
 
-    def output(self, stages: Mapping[TrackKey, Stages], batch: Batch) -> Tensor:
-        """Return what is explained for each case, given what each track's `forward` returned."""
-        n_cases = len(batch.cases)
-        linear = []
+    def output(self, stages: Mapping[TrackKey, Stages], batch: Batch) -> Parts:
+        """Return what is explained of each case as a `WHOLE` or, with scales, the parts before they are mixed."""
+        parts = {}
         encoded = {}
-        for (name, is_linear), track_stages in stages.items():
+        for (name, is_linear), (activations, linear, shortcuts) in stages.items():
             if is_linear:
-                linear.append(self.routes[name].path.read_out(track_stages.linear[0], batch.branches[name], n_cases))
+                parts[name] = self.routes[name].path.read_out(linear[0], batch.branches[name], len(batch.cases))
             else:
-                encoded[name] = track_stages.activations[-1]
-        network = self.predictor.network
-        outputs = self.predictor.add_up(linear, None if network is None else network.read_out(encoded, batch), n_cases)
-        return self.task.explained(outputs, self.target, self.predictor.output_scale)
+                encoded[name] = torch.cat([*shortcuts, activations[-1]], dim=1) if shortcuts else activations[-1]
+        if encoded and self.predictor.network is not None:
+            parts[NETWORK] = self.predictor.network.read_out(encoded, batch)
+        return parts if self.has_scales else {WHOLE: self._explain(self.predictor.mixed(parts, {}))}
+
+    @property
+    def has_scales(self) -> bool:
+        """Whether the integral is taken in two halves."""
+        return bool(self.loaded.batches.neighborhoods)
+
+    def mean_slopes(self, draw: int, n_steps: int) -> MeanSlopes:
+        """Integrate the half that lies beyond the means over the graph."""
+
+        @torch.no_grad()
+        def at(share: float, cpu_batch: Batch) -> Parts:
+            batch = cpu_batch.to(self.predictor.device)
+            tracks = self.tracks(batch)
+            self.begin(tracks, draw)
+            parts = self.output({key: track.forward(share) for key, track in tracks.items()}, batch)
+            return {name: part.detach() for name, part in parts.items()}
+
+        batches = self.loaded.batches
+        first, last = (gathered(partial(at, share), batches, len(self.explained)) for share in (0, 1))
+        return MeanSlopes(self.predictor, batches.neighborhoods, (first, last), self._explain, n_steps)
+
+    def begin(self, tracks: Mapping[TrackKey, AnyTrack], draw: int) -> None:
+        """Set some tracks out on the paths of one round."""
+        for key, track in tracks.items():
+            track.begin(self.references.start(key.branch, track.batch, draw))
+
+    def _explain(self, mixed: Parts) -> Tensor:
+        return self.task.explained(self.predictor.add_up(mixed), self.target, self.predictor.output_scale)
+
+    def _weights(self, draw: int, integral: Integral) -> _Weights:
+        everything = torch.ones_like(self.explained)
+        if not self.has_scales:
+            return _Weights({WHOLE: everything.float()}, {WHOLE: self.explained.float()})
+        slopes = self.mean_slopes(draw, integral.n_steps)
+        integral.change += slopes.change / self.references.n_rounds
+        return _Weights(slopes.of_senders(everything), slopes.of_senders(self.explained))
 
     def _cell_scores(
         self, integral: Integral, key: TrackKey, level: int, nodes: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield some cells at a time with their scores: of a level's units, or of the features among the `nodes`."""
-        feature_scores = self._feature_scores(key, torch.from_numpy(nodes)) if level == 0 else None
+        feature_scores = self.feature_scores(key, torch.from_numpy(nodes)) if level == 0 else None
         for cpu_batch, tickets in zip(self.loaded.batches.of_branch(key.branch), integral.tickets[key], strict=True):
             cells = cpu_batch.cells.numpy()
             if feature_scores is None:
@@ -170,7 +226,8 @@ class PathIntegral:
                 slope = integral.get(ticket).to(self.predictor.device)
                 yield cells, feature_scores(batch.x, start, slope).contiguous().numpy()
 
-    def _feature_scores(self, key: TrackKey, features: Tensor) -> FeatureScores | LinearFeatureScores:
+    def feature_scores(self, key: TrackKey, features: Tensor) -> FeatureScores | LinearFeatureScores:
+        """Return what turns a track's slope into some features' scores."""
         features = features.to(self.predictor.device)
         if key.is_linear:
             return LinearFeatureScores(self.routes[key.branch], features)
@@ -183,26 +240,22 @@ class PathIntegral:
             sizes = [*(mask.nnz for mask in hierarchy.masks), hierarchy.masks[-1].shape[0]]
             flows[name] = [torch.zeros(size, dtype=torch.float64) for size in sizes]
         totals = torch.zeros(1 + self.predictor.architecture.n_levels, self.loaded.dataset.n_cells)
-        abundance = {
-            name: torch.zeros(len(routes.path.bias), dtype=torch.float64) for name, routes in self.routes.items()
-        }
-        return Integral(
-            totals, flows, abundance, torch.zeros_like(totals[0]), torch.zeros(len(self.explained)), n_steps
-        )
+        return Integral(totals, flows, torch.zeros(len(self.explained)), n_steps)
 
-    def _add(self, cpu_batch: Batch, integral: Integral) -> None:
+    def _add(self, cpu_batch: Batch, weights: list[_Weights], integral: Integral) -> None:
         batch = cpu_batch.to(self.predictor.device)
         n_rounds = self.references.n_rounds
-        explained = self.explained[cpu_batch.cases].float().to(self.predictor.device)
         tracks = self.tracks(batch)
         if not tracks:
             return
+        is_straight = self.has_scales and self.predictor.network is None
         slopes: dict[TrackKey, list[int]] = {key: [] for key in tracks}
-        for draw in range(n_rounds):
-            for key, track in tracks.items():
-                track.begin(self.references.start(key.branch, track.batch, draw))
-            change = self._walk(tracks, batch, explained, integral.n_steps)
-            integral.change[cpu_batch.cases] += change.cpu() / n_rounds
+        for draw, of_round in enumerate(weights):
+            self.begin(tracks, draw)
+            own_weights = _Weights(*(of_cases(parts, batch) for parts in of_round))
+            first, last = self._walk(tracks, batch, own_weights, 1 if is_straight else integral.n_steps)
+            if not self.has_scales:
+                integral.change[cpu_batch.cases] += (last[WHOLE] - first[WHOLE]).cpu() / n_rounds
             for key, track in tracks.items():
                 track.finish()
                 slopes[key].append(integral.put(track.slope))
@@ -217,58 +270,71 @@ class PathIntegral:
             for flows, edges in zip(integral.flows[key.branch], track.edges, strict=True):
                 flows += track.over_heads(edges) / n_paths
             if isinstance(track, LinearTrack):
-                integral.abundance[key.branch] += track.abundance.cpu() / n_paths
-                integral.cell_abundance.index_add_(0, cells, track.cell_abundance.cpu(), alpha=1 / n_rounds)
+                for kind, credit in track.of_types.items():
+                    earlier = integral.of_types.get((kind, key.branch), 0)
+                    integral.of_types[kind, key.branch] = earlier + credit.cpu().double() / n_paths
+                    by_cell = integral.of_cells.setdefault(kind, torch.zeros_like(integral.totals[0]))
+                    by_cell.index_add_(0, cells, track.of_cells[kind].cpu(), alpha=1 / n_rounds)
 
-    def _walk(self, tracks: Mapping[TrackKey, AnyTrack], batch: Batch, explained: Tensor, n_steps: int) -> Tensor:
-        """Take the tracks along one path, and return each case's change in output."""
-        first_output, here = self._points(tracks, 0, batch, explained)
+    def _walk(
+        self, tracks: Mapping[TrackKey, AnyTrack], batch: Batch, weights: _Weights, n_steps: int
+    ) -> tuple[Parts, Parts]:
+        """Take the tracks along one path, and return the outputs at its ends."""
+        first_output, here = self._points(tracks, 0, batch, weights)
         last_output = first_output
         before = here
         for step in range(n_steps + 1):
             after = here
             if step < n_steps:
-                last_output, after = self._points(tracks, (step + 1) / n_steps, batch, explained)
+                last_output, after = self._points(tracks, (step + 1) / n_steps, batch, weights)
             weight = 1 if 0 < step < n_steps else 0.5
             for name, track in tracks.items():
                 track.add(before[name], here[name], after[name], weight / n_steps)
             before = here
             here = after
-        return last_output - first_output
+        return first_output, last_output
 
     @torch.enable_grad()
     def _points(
-        self, tracks: Mapping[TrackKey, AnyTrack], share: float, batch: Batch, explained: Tensor
-    ) -> tuple[Tensor, dict[TrackKey, Point]]:
+        self, tracks: Mapping[TrackKey, AnyTrack], share: float, batch: Batch, weights: _Weights
+    ) -> tuple[Parts, dict[TrackKey, Point]]:
         """Return the cases' outputs at a share of the way, and each branch there."""
         stages = {name: track.forward(share) for name, track in tracks.items()}
         output = self.output(stages, batch)
-        of_all = _gradients(output, stages, torch.ones_like(explained))
-        of_explained = _gradients(output, stages, explained)
+        of_all, of_explained = (_gradients(output, stages, each) for each in weights)
         points = {}
         for name, branch in stages.items():
             activations = [level.detach() for level in branch.activations]
             points[name] = Point(activations, of_all[name], of_explained[name])
-        return output.detach(), points
+        return {name: part.detach() for name, part in output.items()}, points
 
     def _error(self, integral: Integral) -> float:
         """Compare each level's per-cell scores and flows with the change in output."""
         component_of = _components(self.loaded.coverage)
         changes = np.bincount(component_of, integral.change.numpy())
         mean_change = float(integral.change[self.explained].mean())
-        abundance = sum(float(by_type.sum()) for by_type in integral.abundance.values())
+        of_types = sum(float(credit.sum()) for credit in integral.of_types.values())
         errors = []
         for level, totals in enumerate(integral.totals):
-            sums = np.bincount(component_of[self.loaded.dataset.case_of], (totals + integral.cell_abundance).numpy())
-            flow = abundance + sum(float(flows[min(level, len(flows) - 1)].sum()) for flows in integral.flows.values())
+            sums = np.bincount(
+                component_of[self.loaded.dataset.case_of], sum(integral.of_cells.values(), totals).numpy()
+            )
+            flow = of_types + sum(float(flows[min(level, len(flows) - 1)].sum()) for flows in integral.flows.values())
             errors += [_relative_error(sums, changes), _relative_error(flow, mean_change)]
         return max(errors)
 
 
-def _gradients(output: Tensor, stages: Mapping[TrackKey, Stages], weights: Tensor) -> dict[TrackKey, Stages]:
+def of_cases(parts: Parts, batch: Batch) -> Parts:
+    """Take a batch's rows, to its device."""
+    return {name: part[batch.cases.to(part.device)].to(batch.cases.device) for name, part in parts.items()}
+
+
+def _gradients(output: Parts, stages: Mapping[TrackKey, Stages], weights: Parts) -> dict[TrackKey, Stages]:
     """Differentiate a weighted sum of the outputs at every stage, in one backward pass."""
-    tensors = [tensor for branch in stages.values() for tensor in (*branch.activations, *branch.linear)]
-    gradients = iter(torch.autograd.grad(output, tensors, weights, retain_graph=True))
+    tensors = [tensor for branch in stages.values() for part in branch for tensor in part]
+    gradients = iter(
+        torch.autograd.grad(list(output.values()), tensors, [weights[name] for name in output], retain_graph=True)
+    )
     return {name: Stages(*(list(islice(gradients, len(part))) for part in branch)) for name, branch in stages.items()}
 
 

@@ -4,13 +4,14 @@ Only the gradient changes on the way, so a feature's credit is its change times 
 follows the target class's routes up the masks.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from scbinn._anndata.slots import ABUNDANCE, ARRANGEMENT
 from scbinn._batching import BranchBatch
 from scbinn._predictor import LinearPath, NullModel, shares_by_evidence
 from scbinn._priors import Hierarchy
@@ -78,8 +79,9 @@ class LinearTrack:
 
     Attributes
     ----------
-    abundance, cell_abundance
-        What each type's share adds to the explained cases, and what each cell's type adds to all cases.
+    of_types, of_cells
+        By kind: what each type's share or each pair's contacts add to the explained cases, and what each cell's type
+        or surroundings add to all cases.
     """
 
     def __init__(self, routes: Routes, batch: BranchBatch) -> None:
@@ -88,8 +90,8 @@ class LinearTrack:
         zeros = batch.x.offset.new_zeros
         self.units = [zeros(len(batch.cells), pattern.shape[0]) for pattern in routes.patterns]
         self.edges = routes.flows(zeros(batch.x.shape[1]))
-        self.abundance = zeros(len(routes.path.bias))
-        self.cell_abundance = zeros(len(batch.cells))
+        self.of_types: dict[str, Tensor] = defaultdict(lambda: zeros(()))
+        self.of_cells: dict[str, Tensor] = defaultdict(lambda: zeros(()))
 
     def begin(self, start: Start) -> None:
         """Set out on a path."""
@@ -102,6 +104,12 @@ class LinearTrack:
             self._average_scores = torch.einsum("st,sto->so", start.type_shares, self._type_scores)
             self._origin = self._average_scores[start.sides, None].expand_as(self._own_start)
         self._direction = path.scores(self.batch.x) - self._origin
+        self._arranged_origin = self._origin
+        if start.contacts is not None:
+            at_start = torch.einsum("sbt,bto->so", start.contacts, path.arrangement)[start.sides, None]
+            self._arranged_origin = self._origin + at_start
+            self._rearranged = path.of_surroundings(self.batch) - at_start
+            self._direction += self._rearranged
         self._slope = torch.zeros_like(self._direction)
         self._explained_slope = torch.zeros_like(self._direction)
 
@@ -112,7 +120,7 @@ class LinearTrack:
 
     def forward(self, share: float) -> Stages:
         """Return the scores at a share of the way."""
-        return Stages([], [self._origin.add(self._direction, alpha=share).requires_grad_()])
+        return Stages([], [self._arranged_origin.add(self._direction, alpha=share).requires_grad_()], [])
 
     def add(self, before: Point, here: Point, after: Point, weight: float) -> None:
         """Add one point of the trapezoid rule."""
@@ -126,21 +134,23 @@ class LinearTrack:
         credit = (changes * self.routes.coefficients).sum(dim=1)
         for edges, flows in zip(self.edges, self.routes.flows(credit), strict=True):
             edges += flows
-        first_level = torch.zeros_like(self.units[0])
-        for lane, unit_changes in self.unit_changes():
-            first_level.addcmul_(unit_changes, self.slope[:, lane, None])
-        for units, scores in zip(self.units, self.routes.upwards(first_level, 1), strict=True):
+        for units, scores in zip(self.units, self.routes.upwards(self.first_level(self.slope), 1), strict=True):
             units += scores
         if self.batch.types is not None:
             self._add_abundance()
+        if self._start.contacts is not None:
+            self._add_arrangement(self._start.contacts)
 
-    def unit_changes(self) -> Iterator[tuple[int, Tensor]]:
-        """Yield each lane that is in use, and the (cells x level-1 units) change of its scores along the path."""
+    def first_level(self, slope: Tensor) -> Tensor:
+        """Return (cells x level-1 units): what each adds along the path, under some `slope`."""
         pattern = self.routes.patterns[0]
-        for lane in self.routes.coefficients.any(dim=0).nonzero()[:, 0].tolist():
+        slope = slope.flatten(1)
+        scores = torch.zeros_like(self.units[0])
+        for lane in (self.routes.coefficients.any(dim=0) & slope.any(dim=0)).nonzero()[:, 0].tolist():
             weights = self.routes.coefficients[pattern.columns, lane] * self.routes.shares[0]
             at_start = self._start.spread(_ops.linear(self._start.rows, pattern, weights))
-            yield lane, _ops.linear(self.batch.x, pattern, weights).sub_(at_start)
+            scores.addcmul_(_ops.linear(self.batch.x, pattern, weights).sub_(at_start), slope[:, lane, None])
+        return scores
 
     def totals(self) -> Tensor:
         """Return (levels x cells), from the features up: what all of a level's nodes in a cell add to all cases."""
@@ -152,13 +162,23 @@ class LinearTrack:
 
     def _add_abundance(self) -> None:
         leaps = self._own_start - self._origin
-        self.cell_abundance += (self._slope * leaps).sum(dim=(1, 2))
-        self.abundance += (self._explained_slope * leaps).sum(dim=(0, 2))
+        self.of_cells[ABUNDANCE] = self.of_cells[ABUNDANCE] + (self._slope * leaps).sum(dim=(1, 2))
+        by_type = (self._explained_slope * leaps).sum(dim=(0, 2))
         # A type counts by how far its share lies from the reference's. What is taken off here sums to zero.
-        sides = self._start.sides
-        slope_by_side = torch.zeros_like(self._average_scores).index_add_(0, sides, self._explained_slope.sum(dim=1))
         type_leaps = self._type_scores - self._average_scores[:, None]
-        self.abundance -= torch.einsum("st,sto,so->t", self._start.type_shares, type_leaps, slope_by_side)
+        by_type -= torch.einsum("st,sto,so->t", self._start.type_shares, type_leaps, self._slope_by_side())
+        self.of_types[ABUNDANCE] = self.of_types[ABUNDANCE] + by_type
+
+    def _add_arrangement(self, contacts: Tensor) -> None:
+        self.of_cells[ARRANGEMENT] = self.of_cells[ARRANGEMENT] + (self._slope * self._rearranged).sum(dim=(1, 2))
+        at_end = torch.einsum("cb,cto->bto", self.batch.surroundings, self._explained_slope)
+        at_start = torch.einsum("sbt,so->bto", contacts, self._slope_by_side())
+        by_pair = ((at_end - at_start) * self.routes.path.arrangement).sum(dim=2)
+        self.of_types[ARRANGEMENT] = self.of_types[ARRANGEMENT] + by_pair
+
+    def _slope_by_side(self) -> Tensor:
+        by_cell = self._explained_slope.sum(dim=1)
+        return torch.zeros_like(self._average_scores).index_add_(0, self._start.sides, by_cell)
 
 
 class LinearFeatureScores:
@@ -172,4 +192,4 @@ class LinearFeatureScores:
 
     def __call__(self, x: SparseTiles, start: Start, slope: Tensor) -> Tensor:
         """Return (cells x features)."""
-        return start.changes(x, self._selection).mul_(slope @ self._coefficients.T).cpu()
+        return start.changes(x, self._selection).mul_(slope.flatten(1) @ self._coefficients.T).cpu()

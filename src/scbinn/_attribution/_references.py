@@ -16,11 +16,12 @@ from scbinn.nn._pattern import Pattern
 class Reference(NamedTuple):
     """A pool of z-scores, (references x features), for each cell type, and the types' shares.
 
-    A model that reads no cell types has one.
+    A model that reads no cell types has one. One that reads their arrangement has their `contacts` too.
     """
 
     pools: Sequence[np.ndarray]
     shares: np.ndarray
+    contacts: np.ndarray | None = None
 
     @property
     def means(self) -> np.ndarray:
@@ -75,6 +76,8 @@ class Start:
     ----------
     sides, type_means, type_shares
         Each cell's side, and the references' (sides x types x features) and (sides x types).
+    contacts
+        Their (sides x types x types), if they have any.
     """
 
     def __init__(
@@ -90,6 +93,8 @@ class Start:
         self.sides = batch.cells.new_tensor(sides)
         self.type_means = as_values(np.stack([reference.means for reference in references]))
         self.type_shares = as_values(np.stack([reference.shares for reference in references]))
+        contacts = [reference.contacts for reference in references if reference.contacts is not None]
+        self.contacts = as_values(np.stack(contacts)) if contacts else None
 
     def spread(self, by_row: Tensor) -> Tensor:
         """Turn something linear in `rows` into the same for the cells."""

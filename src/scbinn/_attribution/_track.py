@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from scbinn._batching import BranchBatch
+from scbinn._predictor import AllLevels
 from scbinn.nn import PathwayEncoder, SparseTiles, _ops
 from scbinn.nn._pattern import Pattern
 
@@ -14,10 +15,14 @@ from ._references import Start
 
 
 class Stages(NamedTuple):
-    """Something for each level of a branch: at its activations, and at its linear map's output."""
+    """Something for each level of a branch: at its activations, and at its linear map's output.
+
+    Where the head reads all levels, `shortcuts` are the lower ones' activations as it takes them.
+    """
 
     activations: Sequence[Tensor]
     linear: Sequence[Tensor]
+    shortcuts: Sequence[Tensor]
 
 
 class Point(NamedTuple):
@@ -30,6 +35,8 @@ class Point(NamedTuple):
 
 class Track:
     """The sums of a branch over one or more paths.
+
+    What a unit adds by a shortcut is booked as passing through its parents, in equal shares. So each level adds up.
 
     Attributes
     ----------
@@ -49,6 +56,7 @@ class Track:
         self.edges = [torch.zeros_like(linear.weight) for linear in self._linears]
         self.edges.append(torch.zeros_like(self.units[-1][0]))
         self._features = torch.zeros_like(self.units[0][:, 0])
+        self._n_shortcuts = len(self._linears) - 1 if isinstance(encoder, AllLevels) else 0
         self._differences = [torch.empty_like(level) for level in self.units]
 
     def begin(self, start: Start) -> None:
@@ -59,6 +67,8 @@ class Track:
         self.direction = first(self.batch.x).sub_(self._origin)
         self.slope = torch.zeros_like(self.direction)
         self._explained_slope = torch.zeros_like(self.direction)
+        self._by_shortcut = [torch.zeros_like(level) for level in self.units[: self._n_shortcuts]]
+        self._explained_by_shortcut = [torch.zeros_like(level[:1]) for level in self._by_shortcut]
 
     def forward(self, share: float) -> Stages:
         """Run the branch at a share of the way."""
@@ -68,7 +78,7 @@ class Track:
             z = block.linear(activations[-1]) if activations else self._origin.add(self.direction, alpha=share)
             linear.append(z.requires_grad_())
             activations.append(block.activate(z, self.batch.graph))
-        return Stages(activations, linear)
+        return Stages(activations, linear, [level.view_as(level) for level in activations[: self._n_shortcuts]])
 
     def add(self, before: Point, here: Point, after: Point, weight: float) -> None:
         """Add one point of the trapezoid rule, given those on either side of it."""
@@ -77,6 +87,9 @@ class Track:
         for level, difference in enumerate(self._differences):
             torch.sub(after.activations[level], before.activations[level], out=difference)
             self.units[level].addcmul_(here.of_all.activations[level], difference, value=0.5)
+            if level < self._n_shortcuts:
+                self._by_shortcut[level].addcmul_(here.of_all.shortcuts[level], difference, value=0.5)
+                self._explained_by_shortcut[level] += (here.of_explained.shortcuts[level] * difference).sum(dim=0) / 2
             if level + 1 < len(self._linears):
                 above = self._linears[level + 1]
                 sums = _ops.edge_sums(difference, above.pattern, here.of_explained.linear[level + 1])
@@ -90,7 +103,12 @@ class Track:
         at_end = _ops.edge_sums(self.batch.x, first.pattern, self._explained_slope)
         at_start = _ops.edge_sums(self._start.rows, first.pattern, self._start.gather(self._explained_slope))
         self.edges[0] += (at_end - at_start) * first.edge_weights()
-        self._features += self.direction.mul_(self.slope).sum(dim=1)
+        self._features += self.first_level(self.slope).sum(dim=1)
+        self._book_shortcuts()
+
+    def first_level(self, slope: Tensor) -> Tensor:
+        """Return (cells x level-1 units): what the features add through each along the path, under some `slope`."""
+        return self.direction * slope
 
     def totals(self) -> Tensor:
         """Return (levels x cells), from the features up: what all of a level's nodes in a cell add to all cases."""
@@ -99,6 +117,18 @@ class Track:
     def over_heads(self, values: Tensor) -> Tensor:
         """Sum the heads' copies of each unit or edge."""
         return values.unflatten(-1, (self.encoder.n_heads, -1)).sum(dim=-2).cpu()
+
+    def _book_shortcuts(self) -> None:
+        by_cell = flows = self.direction.new_zeros(())
+        for level in range(self._n_shortcuts):
+            pattern = self._linears[level + 1].pattern
+            shares = 1 / pattern.columns.bincount()[pattern.columns]
+            flows = flows + self._explained_by_shortcut[level]
+            self.edges[level + 1] += flows[0, pattern.columns] * shares
+            flows = _ops.linear(flows, pattern, shares)
+            by_cell = _ops.linear(by_cell + self._by_shortcut[level], pattern, shares)
+            self.units[level + 1] += by_cell
+        self.edges[-1] += flows.flatten()
 
 
 class FeatureScores:

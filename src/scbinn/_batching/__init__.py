@@ -2,6 +2,7 @@
 
 from ._loader import Batch, Batches, BranchBatch, LoadedData
 from ._memory import MIN_BUDGET_BYTES, MemoryEstimate, available_bytes, storage_budget, too_large
-from ._planning import BatchPlan, Subgraph, plan_batches, plan_minibatches
+from ._neighborhoods import Neighborhoods, gains
+from ._planning import BatchPlan, Subgraph, plan_batches, plan_minibatches, planned_cases
 from ._rows import load_tiles, sparse_tensor
 from ._spill import SpillStore

@@ -1,13 +1,14 @@
 """Standardised batches, which are made once and kept in memory or on disk."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from scbinn._base.jit import reusing_buffers
@@ -15,20 +16,22 @@ from scbinn._data import Coverage, Dataset, LowRank, ZScores
 from scbinn.nn import CellGraph, SparseTiles
 
 from ._memory import storage_budget
-from ._planning import BatchPlan, Edges, Subgraph
+from ._neighborhoods import Neighborhoods
+from ._planning import BatchPlan, Edges, Subgraph, planned_cases
 from ._rows import load_tiles
 from ._spill import SpillStore
 
 
 @dataclass(frozen=True)
 class BranchBatch:
-    """A `Subgraph` as tensors, with its z-scores and, for a model that reads them, its cells' types."""
+    """A `Subgraph` as tensors, with its z-scores and any types and surroundings of its cells."""
 
     x: SparseTiles
     graph: CellGraph | None
     cells: Tensor
     slots: Tensor | None
     types: Tensor | None
+    surroundings: Tensor | None = None
 
     @property
     def own(self) -> Tensor:
@@ -44,19 +47,22 @@ class BranchBatch:
         graph = None if self.graph is None else copy.deepcopy(self.graph).to(device)
         slots = None if self.slots is None else self.slots.to(device)
         types = None if self.types is None else self.types.to(device)
-        return type(self)(self.x.to(device), graph, self.cells.to(device), slots, types)
+        surroundings = None if self.surroundings is None else self.surroundings.to(device)
+        return type(self)(self.x.to(device), graph, self.cells.to(device), slots, types, surroundings)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some cases, and their cells in each branch that has any."""
+    """Some cases, and their cells in each branch that has any. In training, it has `neighborhoods` of its own."""
 
     cases: Tensor
     branches: dict[str, BranchBatch]
+    neighborhoods: Neighborhoods | None = None
 
     def to(self, device: torch.device) -> Self:
         """Copy to a device."""
-        return type(self)(self.cases.to(device), {name: branch.to(device) for name, branch in self.branches.items()})
+        branches = {name: branch.to(device) for name, branch in self.branches.items()}
+        return replace(self, cases=self.cases.to(device), branches=branches)
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,10 @@ class Batches:
         corrections.
     cell_types, n_types
         A code for each of the dataset's cells, and the number of codes.
+    surroundings
+        (cells x types), for a model that reads their arrangement.
+    neighborhoods
+        Over all the batches' cells, for each part of a model that has scales.
     """
 
     plans: list[BatchPlan]
@@ -83,6 +93,8 @@ class Batches:
     low_rank: LowRank
     cell_types: np.ndarray | None = None
     n_types: int = 1
+    surroundings: np.ndarray | None = None
+    neighborhoods: Mapping[str, Neighborhoods] = field(default_factory=dict)
 
     @classmethod
     @reusing_buffers()
@@ -117,10 +129,14 @@ class Batches:
         plan = self.plans[index]
         fetched = {subgraph: self._fetch(subgraph) for subgraph in set(plan.subgraphs.values())}
         branches = {name: fetched[subgraph] for name, subgraph in plan.subgraphs.items()}
-        return Batch(torch.from_numpy(plan.cases), branches)
+        return Batch(torch.from_numpy(plan.cases), branches, plan.neighborhoods)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(len(self)))
+
+    def has_cases(self, n_cases: int) -> np.ndarray:
+        """Mark the cases that are in any batch."""
+        return planned_cases(self.plans, n_cases)
 
     def of_branch(self, name: str) -> Iterator[BranchBatch]:
         """Iterate over one branch's cells."""
@@ -130,6 +146,18 @@ class Batches:
         """Yield, beside `of_branch`, functions that fetch only its tiles' runs again."""
         subgraphs = (plan.subgraphs[name] for plan in self.plans if name in plan.subgraphs)
         return (partial(self.store.get, self.tickets[subgraph]) for subgraph in subgraphs)
+
+    def each_alone(self, graph: sparse.csr_array | None, hops: Sequence[int], *, is_tissue: bool) -> Self:
+        """Give each batch neighbourhoods that end at its rim, so that a training step needs no other batch."""
+        if graph is None or not hops:
+            return self
+        plans = []
+        for plan in self.plans:
+            within = Neighborhoods.of(
+                graph[plan.cases][:, plan.cases], np.arange(len(plan.cases)), hops, is_tissue=is_tissue
+            )
+            plans.append(replace(plan, neighborhoods=within))
+        return replace(self, plans=plans)
 
     def pick(self, indices: Iterable[int]) -> Self:
         """Take some of the batches."""
@@ -151,7 +179,8 @@ class Batches:
         slots = None if subgraph.slots is None else torch.from_numpy(subgraph.slots)
         types = None if self.cell_types is None else torch.from_numpy(self.cell_types[subgraph.cells])
         graph = subgraph.graph.prepared() if isinstance(subgraph.graph, Edges) else subgraph.graph
-        return BranchBatch(x, graph, cells, slots, types)
+        surroundings = None if self.surroundings is None else torch.from_numpy(self.surroundings[subgraph.cells])
+        return BranchBatch(x, graph, cells, slots, types, surroundings)
 
 
 class LoadedData(NamedTuple):

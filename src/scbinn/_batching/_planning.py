@@ -17,11 +17,14 @@ from scbinn._data import Coverage, Scope, partition_graph
 from scbinn.nn import CellGraph
 
 from ._memory import MemoryEstimate
+from ._neighborhoods import Neighborhoods
 
 _PIECES_PER_STEP = 4  # A batch from a single place would give BatchNorm and the gradient a narrow view.
 _MAX_HALO_FACTOR = 1.6
 _MINIBATCH_SIZE = 512
 _POOLED_MINIBATCH_SIZE = 8192  # A step needs many samples, and enough of each to hold its rare cells.
+_TISSUE_MINIBATCH_SIZE = 4096  # Its pieces are wider than the farthest scale.
+_PIECES_OF_TISSUE = 2
 _BAG_SIZE = 256
 _MAX_PREPARED_EDGES = 10**7
 
@@ -55,6 +58,7 @@ class BatchPlan:
 
     cases: np.ndarray
     subgraphs: dict[str, Subgraph]
+    neighborhoods: Neighborhoods | None = None
 
 
 def plan_batches(
@@ -96,7 +100,18 @@ def plan_minibatches(
     """
     planner = _Planner(coverage, rows, senders, memory.n_hops, 1, seed, splits_samples=coverage.graph is None)
     size = _POOLED_MINIBATCH_SIZE if planner.pooled else _MINIBATCH_SIZE
+    if coverage.graph is not None and not memory.n_hops:
+        size = _TISSUE_MINIBATCH_SIZE
+        planner.n_pieces = _PIECES_OF_TISSUE
     return list(islice(planner.plans(_grown_size(planner, memory, size)), n_most))
+
+
+def planned_cases(plans: list[BatchPlan], n_cases: int) -> np.ndarray:
+    """Mark the cases of some plans."""
+    is_planned = np.zeros(n_cases, dtype=bool)
+    for plan in plans:
+        is_planned[plan.cases] = True
+    return is_planned
 
 
 def _grown_size(planner: "_Planner", memory: MemoryEstimate, size: int) -> int:

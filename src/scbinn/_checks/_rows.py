@@ -29,8 +29,13 @@ def doubt_about_rows(data: Data, dataset: Dataset, in_pathway: np.ndarray) -> st
         return "they are named by cell barcodes"
     for key in filter(_CELL_COLUMN.fullmatch, keys(data, "obs")):
         return f"they have the column {key!r}, as single cells do"
-    if data.n_obs > _MAX_PATIENTS:
-        return f"there are {data.n_obs:,} of them"
+    return sign_of_cells(dataset, in_pathway)
+
+
+def sign_of_cells(dataset: Dataset, in_pathway: np.ndarray) -> str | None:
+    """Return what in the values alone shows that the rows are cells or spots."""
+    if dataset.n_cells > _MAX_PATIENTS:
+        return f"there are {dataset.n_cells:,} of them"
     detected = _detected_share(dataset, in_pathway)
     if detected < _MIN_DETECTED:
         return f"{1 - detected:.0%} of a typical row's values are zero, as in single cells"

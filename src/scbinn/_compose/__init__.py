@@ -5,4 +5,5 @@ from ._bagging import Bagging
 from ._calibrated import calibrated
 from ._levels import BatchLevels
 from ._offsets import Offsets
+from ._shares import class_shares
 from ._stacked import ByLikelihood, stacked

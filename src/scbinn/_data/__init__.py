@@ -3,7 +3,7 @@
 from ._alignment import BatchShifts
 from ._confounders import Confounders, read_confounders
 from ._covariates import CovariateTerm, categories_of, encode_terms, fit_terms
-from ._coverage import Coverage, Scope
+from ._coverage import Coverage, Scope, joined
 from ._dataset import Dataset
 from ._depth import depth_sensitivity
 from ._design import ConfounderDesign, Projection

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from ._dataset import Dataset
 
@@ -49,8 +50,20 @@ class Coverage:
         order = self.dataset.order
         return order[self.is_read_in(rows)[order]]
 
+    def joined_to(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the covered cells that are `joined` to some."""
+        if self.graph is None or rows[self.covered].all():
+            return rows
+        return joined(self.graph, rows) & self.covered
+
     def mean_degree(self, rows: np.ndarray) -> float:
         """Count the senders of some cases' cells, on average."""
         if self.graph is None:
             return 0.0
         return float(np.diff(self.graph.indptr)[self.is_read_in(rows)].mean())
+
+
+def joined(graph: sparse.csr_array, cells: np.ndarray) -> np.ndarray:
+    """Mark the cells that any chain of edges joins to the marked ones."""
+    _, parts = connected_components(graph, connection="weak")
+    return np.isin(parts, parts[cells])

@@ -10,7 +10,6 @@ from scipy import sparse
 from scbinn._anndata.cases import passes_filter
 from scbinn._base.cell_filter import CellFilter
 from scbinn._base.hashing import fingerprint
-from scbinn._priors import boolean_matrix
 
 from ._confounders import Confounders
 from ._features import Features
@@ -37,13 +36,15 @@ class Dataset:
     annotations
         Columns of `obs` by which cells are picked or counted.
     graph
-        Row i lists the cells that i receives from.
+        Row i lists the cells that i receives from, with their weights.
     graph_recipe
         How to build the graph again without some cells, if it was built from the features.
     reads_empty_cells
         Whether a cell that was not measured at all still gets a prediction, as in an AnnData.
     is_tissue
         Whether the setup's graph is spatial. Neighbours then share their labels, whatever they express.
+    section_of
+        Each cell's connected part of a spatial `graph`, as that was read.
     """
 
     setup: Setup
@@ -60,6 +61,7 @@ class Dataset:
     reads_empty_cells: bool
     graph_recipe: KnnRecipe | None = None
     is_tissue: bool = False
+    section_of: np.ndarray | None = None
     _latest: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -153,6 +155,7 @@ class Dataset:
             annotations={key: column[cells] for key, column in self.annotations.items()},
             graph=None if self.graph is None else self.graph[cells][:, cells],
             graph_recipe=None,
+            section_of=None if self.section_of is None else self.section_of[cells],
         )
 
     def narrowed(self, columns: Collection[str], *, with_graph: bool) -> Self:
@@ -182,11 +185,7 @@ class Dataset:
         of_receivers = fold_of.repeat(np.diff(self.graph.indptr))
         of_senders = fold_of[self.graph.indices]
         kept = (of_receivers == of_senders) | (of_receivers < 0) | (of_senders < 0)
-        if kept.all():
-            return self
-        graph = sparse.csr_array((kept, self.graph.indices, self.graph.indptr), self.graph.shape, copy=True)
-        graph.eliminate_zeros()
-        return replace(self, graph=graph)
+        return self if kept.all() else replace(self, graph=_with_edges(self.graph, kept))
 
     def shared(self, kind: str, key: Hashable, compute: Callable[[], Shared]) -> Shared:
         """Keep the latest result of each kind, since the models of one fold all ask for the same."""
@@ -207,6 +206,11 @@ class Dataset:
             return None
         if self.graph_recipe is not None and self.graph_recipe.depends_on(held_out):
             return self.graph_recipe.graph(training=~held_out)
-        receivers, senders = self.graph.nonzero()
-        kept = held_out[receivers] | ~held_out[senders]
-        return boolean_matrix(receivers[kept], senders[kept], self.graph.shape)
+        is_to_held_out = held_out.repeat(np.diff(self.graph.indptr))
+        return _with_edges(self.graph, is_to_held_out | ~held_out[self.graph.indices])
+
+
+def _with_edges(graph: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
+    graph = sparse.csr_array((graph.data * kept, graph.indices, graph.indptr), graph.shape, copy=True)
+    graph.eliminate_zeros()
+    return graph

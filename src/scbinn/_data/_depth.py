@@ -5,16 +5,22 @@ and zeros more. Were a gene's share p the same in all cells, a cell with N count
 `h(N) = E[log1p(X * T / N)]` for `X ~ Poisson(N * p)` and the target total T. Each cell is moved by `h(N0) - h(N)`, to
 where it would lie at the median training depth N0. No label and no other cell enters, so what depth has to do with
 biology, as in larger tumour cells, is not mistaken for its technical effect.
+
+Within a section of tissue, depth follows how large and how dense the cells are, and tells regions apart. There a cell
+is moved only as far as takes its section's median to N0.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ._low_rank import LowRank
 from ._matrix import ChunkedMatrix
 from ._scaler import MAX_Z, Scaler
 
-_MAX_DOUBLINGS = 12
+_KNOTS = 2.0 ** np.arange(-12, 14)  # depths, as multiples of the reference
 _ROUNDING = 0.05
 _MIN_ZEROS = 0.5
 _GRID = np.linspace(-20, 18, 191)  # logarithms of a gene's typical count
@@ -34,24 +40,39 @@ def median_depth(matrix: ChunkedMatrix, scaler: Scaler, cells: np.ndarray) -> fl
     return float(np.median(counts)) if are_counted else None
 
 
-def depth_correction(matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float, n_cells: int) -> LowRank:
+def depth_correction(
+    matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float, n_cells: int, section_of: np.ndarray | None = None
+) -> LowRank:
     """Return what is added to one modality's z-scores."""
-    factors, depths = _interpolation(matrix, scaler, reference_depth, n_cells)
+    relative_depths = _relative_depths(matrix, scaler, reference_depth)
+    factors = _interpolation(relative_depths, matrix.cells, n_cells)
+    if section_of is not None:
+        at_target = relative_depths / _medians(relative_depths, section_of[matrix.cells])
+        factors -= _interpolation(at_target, matrix.cells, n_cells)
     at_reference = expected_logs(scaler, reference_depth)
-    loadings = [(at_reference - expected_logs(scaler, depth)) * scaler.scale for depth in depths]
-    return LowRank.of(factors, np.reshape(loadings, (-1, matrix.n_features)))
+    return _between_depths(
+        factors,
+        lambda ratio: (at_reference - expected_logs(scaler, ratio * reference_depth)) * scaler.scale,
+        matrix.n_features,
+    )
 
 
-def depth_sensitivity(matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float, n_cells: int) -> LowRank:
+def depth_sensitivity(
+    matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float, n_cells: int, section_of: np.ndarray | None = None
+) -> LowRank:
     """Return by what share each gene's value in each cell responds more to a change than at the reference depth."""
 
     def response(depth: float) -> np.ndarray:
         return expected_logs(scaler, depth, _FOLD_CHANGE) - expected_logs(scaler, depth, 1 / _FOLD_CHANGE) + 1e-300
 
-    factors, depths = _interpolation(matrix, scaler, reference_depth, n_cells)
+    relative_depths = _relative_depths(matrix, scaler, reference_depth)
+    if section_of is not None:
+        relative_depths = _medians(relative_depths, section_of[matrix.cells])
+    factors = _interpolation(relative_depths, matrix.cells, n_cells)
     at_reference = response(reference_depth)
-    loadings = [response(depth) / at_reference - 1 for depth in depths]
-    return LowRank.of(factors, np.reshape(loadings, (-1, matrix.n_features)))
+    return _between_depths(
+        factors, lambda ratio: response(ratio * reference_depth) / at_reference - 1, matrix.n_features
+    )
 
 
 def expected_logs(scaler: Scaler, depth: float, fold_change: float = 1) -> np.ndarray:
@@ -69,19 +90,29 @@ def expected_logs(scaler: Scaler, depth: float, fold_change: float = 1) -> np.nd
     return expected * np.minimum(1, ceiling / np.log1p(one_count))
 
 
-def _interpolation(
-    matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float, n_cells: int
-) -> tuple[sparse.csr_array, np.ndarray]:
-    """Place each cell between two of some depths that double. Returns (cells x depths) of weights, and the depths."""
+def _relative_depths(matrix: ChunkedMatrix, scaler: Scaler, reference_depth: float) -> np.ndarray:
     measured_share = scaler.typical[~matrix.absent].sum() / scaler.typical.sum()
-    relative_depth = matrix.depths.counts / (reference_depth * (measured_share or 1))
-    doublings = np.log2(relative_depth.clip(2.0**-_MAX_DOUBLINGS, 2.0**_MAX_DOUBLINGS))
-    below = np.floor(doublings).astype(np.int32)
-    nearness = (doublings - below).astype(np.float32)
-    present = np.unique(below)
-    knots = np.union1d(present, present + 1)
-    columns = knots.searchsorted(below).astype(np.int32)
-    cells = matrix.cells.astype(np.int32)
-    shape = n_cells, len(knots)
-    factors = sparse.csr_array((1 - nearness, (cells, columns)), shape)
-    return factors + sparse.csr_array((nearness, (cells, columns + 1)), shape), reference_depth * 2.0**knots
+    return matrix.depths.counts / (reference_depth * (measured_share or 1))
+
+
+def _medians(relative_depths: np.ndarray, sections: np.ndarray) -> np.ndarray:
+    """Give each cell the median of its section's cells that have any counts."""
+    counted = pd.Series(relative_depths).where(relative_depths > 0)
+    return counted.groupby(sections).transform("median").fillna(1).to_numpy()
+
+
+def _interpolation(relative_depths: np.ndarray, cells: np.ndarray, n_cells: int) -> sparse.csr_array:
+    """Place some cells between two of the `_KNOTS`, as (cells x knots) of weights."""
+    places = np.log2(relative_depths.clip(_KNOTS[0], _KNOTS[-2]) / _KNOTS[0])
+    below = np.floor(places).astype(np.int32)
+    nearness = (places - below).astype(np.float32)
+    rows = cells.astype(np.int32)
+    shape = n_cells, len(_KNOTS)
+    return sparse.csr_array((1 - nearness, (rows, below)), shape) + sparse.csr_array(
+        (nearness, (rows, below + 1)), shape
+    )
+
+
+def _between_depths(factors: sparse.csr_array, at_knot: Callable[[float], np.ndarray], n_features: int) -> LowRank:
+    used = np.flatnonzero(np.bincount(factors.indices))
+    return LowRank.of(factors[:, used], np.reshape([at_knot(knot) for knot in _KNOTS[used]], (-1, n_features)))

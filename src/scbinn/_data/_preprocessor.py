@@ -36,6 +36,8 @@ class Preprocessor:
         The covariates, and (terms x features) of their effects on the z-scores.
     factor_models
         By modality. Without one, a feature that some data lacks stays at its mean.
+    by_section
+        Whether only the depth of a tissue's whole sections is corrected.
     """
 
     scalers: dict[str, Scaler]
@@ -44,15 +46,16 @@ class Preprocessor:
     slopes: np.ndarray | None = None
     batches: BatchShifts | None = None
     factor_models: dict[str, FactorModel] = field(default_factory=dict)
+    by_section: bool = False
 
     @classmethod
-    def fit(cls, dataset: Dataset, cells: np.ndarray, *, corrects_depth: bool = True) -> Self:
+    def fit(cls, dataset: Dataset, cells: np.ndarray, *, corrects_depth: bool = True, by_section: bool = False) -> Self:
         """Learn from the marked cells, unless another model of the same fold has."""
-        key = cells.tobytes(), corrects_depth
-        return dataset.shared("preprocessor", key, lambda: cls._fit(dataset, cells, corrects_depth))
+        key = cells.tobytes(), corrects_depth, by_section
+        return dataset.shared("preprocessor", key, lambda: cls._fit(dataset, cells, corrects_depth, by_section))
 
     @classmethod
-    def _fit(cls, dataset: Dataset, cells: np.ndarray, corrects_depth: bool) -> Self:
+    def _fit(cls, dataset: Dataset, cells: np.ndarray, corrects_depth: bool, by_section: bool) -> Self:
         def fit_scalers() -> dict[str, Scaler]:
             return {modality: _fit_scaler(dataset, modality, cells) for modality in dataset.matrices}
 
@@ -62,7 +65,9 @@ class Preprocessor:
             depth = median_depth(matrix, scalers[modality], cells) if corrects_depth else None
             if depth is not None:
                 depths[modality] = depth
-        fitted = cls(scalers, depths, fit_terms(dataset.confounders.covariates[dataset.cases_with(cells)]))
+        fitted = cls(
+            scalers, depths, fit_terms(dataset.confounders.covariates[dataset.cases_with(cells)]), by_section=by_section
+        )
         if fitted.terms:
             fitted = replace(fitted, slopes=fitted._fit_slopes(dataset, cells))
         if dataset.setup.batch_key is not None:
@@ -79,6 +84,10 @@ class Preprocessor:
         confounders = dataset.confounders
         covariates = encode_terms(confounders.covariates, self.terms)
         return ConfounderDesign(confounders.case_batches, len(confounders.batch_names), covariates)
+
+    def sections(self, dataset: Dataset) -> np.ndarray | None:
+        """Return each cell's section, if depth is corrected by those."""
+        return dataset.section_of if self.by_section else None
 
     def zscores(self, dataset: Dataset) -> ZScores:
         """Return some data's values. Batches that training did not see are aligned from their own cells."""
@@ -125,9 +134,12 @@ class Preprocessor:
 
     def _corrected(self, dataset: Dataset) -> ZScores:
         zscores = ZScores(dataset.matrices, self.scalers, dataset.n_cells)
+        section_of = self.sections(dataset)
         corrections = []
         for modality, depth in self.depths.items():
-            term = depth_correction(dataset.matrices[modality], self.scalers[modality], depth, dataset.n_cells)
+            term = depth_correction(
+                dataset.matrices[modality], self.scalers[modality], depth, dataset.n_cells, section_of
+            )
             corrections.append(zscores.widened(modality, term))
         if self.slopes is not None:
             corrections.append(LowRank.of(self.design(dataset).covariates[dataset.case_of], -self.slopes))

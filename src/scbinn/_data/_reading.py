@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from scbinn._anndata.access import Data, check_data, modalities, modality_rows, obs_column
 from scbinn._anndata.cases import FILTER_ARGUMENT, read_cases
-from scbinn._anndata.graphs import read_graph
+from scbinn._anndata.graphs import is_spatial, read_graph, read_tissue_graph
 from scbinn._base.messages import examples, logger
 
 from ._confounders import read_confounders
@@ -41,7 +42,7 @@ def read_dataset(
         key: obs_column(data, key, "cell_type_key" if key == setup.cell_type_key else FILTER_ARGUMENT)
         for key in columns
     }
-    graph = _read_graph(data, setup) if with_graph else None
+    graph, section_of = _read_graph(data, setup.graph_key if with_graph else None)
     targets = read_targets(data, setup) if for_training else Targets.unknown(len(case_names))
     return Dataset(
         setup=setup,
@@ -56,6 +57,7 @@ def read_dataset(
         annotations=annotations,
         graph=graph,
         reads_empty_cells=isinstance(data, AnnData),
+        section_of=section_of,
     )
 
 
@@ -96,12 +98,16 @@ def _match_modalities(wanted: list[str], present: list[str], fill_missing: bool)
     )
 
 
-def _read_graph(data: Data, setup: Setup) -> sparse.csr_array | None:
-    if setup.graph_key is None:
-        return None
+def _read_graph(data: Data, key: str | None) -> tuple[sparse.csr_array | None, np.ndarray | None]:
+    """Return the graph and, if it is spatial, each cell's connected part."""
+    if key is None:
+        return None, None
     if data.n_obs == 1:
-        return sparse.csr_array((1, 1), dtype=bool)
-    return read_graph(data, setup.graph_key)
+        return sparse.csr_array((1, 1), dtype=bool), None
+    if not is_spatial(data, key):
+        return read_graph(data, key), None
+    graph = read_tissue_graph(data, key)
+    return graph, connected_components(graph, connection="weak")[1]
 
 
 def _warn_of_unpaired_cells(data: Data, matrices: Mapping[str, ChunkedMatrix]) -> None:

@@ -50,6 +50,9 @@ class Targets:
         What the groups are, in words.
     blocks
         In a tissue with only two or three groups, compact parts of those.
+    follows_shares
+        Whether the classes' shares are those of the cells in a sample, and so should show in predictions. Those of
+        donors or patients are set by the study's design.
     """
 
     task: TaskName
@@ -61,6 +64,7 @@ class Targets:
     scale: tuple[float, float] | None = None
     split_by: str = "rows"
     blocks: np.ndarray | None = None
+    follows_shares: bool = False
 
     @classmethod
     def unknown(cls, n_cases: int) -> Self:

@@ -7,6 +7,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from scbinn._base.messages import Refusal
+
 from ._dataset import Dataset
 from ._partition import partition_graph
 from ._targets import Targets
@@ -15,6 +17,8 @@ BLOCKS = "blocks of tissue"
 SECTIONS = "sections of the spatial graph"
 MIN_TESTED = 3  # Two groups predict each other equally well, so their agreement shows nothing.
 _N_BLOCKS = 16
+_MIN_PART = 7  # cells: one and its usual neighbours
+_MAX_IN_CRUMBS = 0.03
 _MIN_SECTION = 0.1  # of the largest
 
 
@@ -53,6 +57,12 @@ def _sections(graph: sparse.csr_array) -> np.ndarray:
     """Find the parts that no edge joins. Stray cells and crumbs go with the largest."""
     _, parts = connected_components(graph, directed=False)
     sizes = np.bincount(parts)
+    if np.mean(sizes[parts] < _MIN_PART) > _MAX_IN_CRUMBS:
+        raise Refusal(
+            f"The spatial graph falls into {len(sizes):,} pieces, many of only a few cells. Those are no replicates, "
+            "so no score or test would hold. Build it with a larger radius or with sb.pp.spatial_neighbors, or name "
+            "several sections as the group_key."
+        )
     return pd.factorize(np.where(sizes[parts] < _MIN_SECTION * sizes.max(), sizes.argmax(), parts))[0]
 
 

@@ -14,4 +14,5 @@ from ._reading import (
     read_new_data,
     read_query_data,
     read_training_data,
+    spelled_out,
 )

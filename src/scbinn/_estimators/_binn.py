@@ -12,8 +12,8 @@ from scbinn._base.blas import one_blas_thread
 from scbinn._base.hashing import fingerprint
 from scbinn._base.hazards import BaselineHazard
 from scbinn._base.messages import logger, quietly
-from scbinn._batching import Batches, BatchPlan, LoadedData, MemoryEstimate, plan_batches
-from scbinn._compose import Offsets, offsets_for, with_covariates
+from scbinn._batching import Batches, BatchPlan, LoadedData, MemoryEstimate, plan_batches, planned_cases
+from scbinn._compose import Offsets, class_shares, offsets_for, with_covariates
 from scbinn._data import Coverage, Dataset, Preprocessor, Setup, Splits, damped_sd
 from scbinn._learners import FitOptions, Problem, Trainer, draw_splits
 from scbinn._predictor import (
@@ -25,9 +25,10 @@ from scbinn._predictor import (
     class_means,
     gene_outputs,
     sketch_cells,
+    surroundings,
     write_routes,
 )
-from scbinn._tasks import Task, task_of
+from scbinn._tasks import ClassWeight, Task, task_of
 from scbinn.nn._kernels import kernel_threads
 
 from ._estimator import Estimator
@@ -114,7 +115,11 @@ class BINNEstimator(Estimator):
         """Train on some rows, less those that the options hold out for validation."""
         rng = np.random.default_rng(rng)
         coverage = self.architecture.coverage(dataset)
-        cells = drawn_cells(coverage, rows, rng) if self._sets_own_schedule else None
+        cells = (
+            drawn_cells(coverage, rows, rng, at_scales=self.architecture.has_scales)
+            if self._sets_own_schedule
+            else None
+        )
         if cells is None:
             self._fit(coverage, rows, senders, rng)
             return self
@@ -127,6 +132,12 @@ class BINNEstimator(Estimator):
     @property
     def _sets_own_schedule(self) -> bool:
         return bool(self.architecture.linear_branches) and self.options.leaves_schedule_open and self.reference is None
+
+    @property
+    def _class_weight(self) -> ClassWeight:
+        """Without a linear path there are no folds, on which to choose how far to follow the classes' shares."""
+        is_open = self.options.class_weight == "auto" and not self.architecture.linear_branches
+        return "balanced" if is_open else self.options.class_weight
 
     def _fit(self, coverage: Coverage, rows: np.ndarray, senders: np.ndarray | None, rng: np.random.Generator) -> None:
         dataset = coverage.dataset
@@ -149,7 +160,7 @@ class BINNEstimator(Estimator):
         plans = self._plan_training(coverage, training, senders, problem.seed)
         validation_plans = self._plan_validation(coverage, validation, training, senders)
         with kernel_threads(self.options.n_devices), one_blas_thread():
-            batches = self._load(coverage, plans + validation_plans)
+            batches = self._load(coverage, plans + validation_plans, planned_cases(plans, dataset.n_cases))
             loaded = LoadedData(coverage, batches.pick(range(len(plans))))
             validation_batches = batches.pick(range(len(plans), len(batches)))
             trainer = Trainer(
@@ -166,10 +177,8 @@ class BINNEstimator(Estimator):
         if self.architecture.linear_branches:
             splits = draw_splits(dataset, training, _N_FOLDS, rng, nested=self.is_scored)
         # All folds measure values in one unit.
-        targets = replace(dataset.targets, scale=self.task.initial_scale(dataset.targets, training))
-        problem = Problem(
-            replace(dataset, targets=targets), splits, self.options.class_weight, int(rng.integers(2**31 - 1))
-        )
+        targets = replace(dataset.targets, scale=self.task.initial_scale(dataset.targets, training)[:2])
+        problem = Problem(replace(dataset, targets=targets), splits, self._class_weight, int(rng.integers(2**31 - 1)))
         return problem.adjusted_by(self.preprocessor)
 
     def learn_to_impute(self, dataset: Dataset) -> None:
@@ -183,12 +192,13 @@ class BINNEstimator(Estimator):
     def predict(self, dataset: Dataset, rows: np.ndarray | None = None, *, batch_size: int | None = None) -> np.ndarray:
         """Predict for some rows, by default all. Every cell of the dataset may send messages."""
         with kernel_threads():
-            return self.predict_loaded(self.load(dataset, rows, batch_size=batch_size))
+            predictions = self.predict_loaded(self.load(dataset, rows, batch_size=batch_size))
+        return predictions if rows is None else np.where(rows[:, None], predictions, np.nan)
 
     def load(
         self, dataset: Dataset, rows: np.ndarray | None = None, *, batch_size: int | None = None, copies: int = 1
     ) -> LoadedData:
-        """Standardise and batch some rows, for work that goes over them more than once.
+        """Standardise and batch some rows, and any that their scales reach.
 
         `copies` is for work that holds several passes in memory.
         """
@@ -197,10 +207,12 @@ class BINNEstimator(Estimator):
         coverage = self.architecture.coverage(dataset)
         rows = coverage.covered if rows is None else rows & coverage.covered
         memory = self.predictor.architecture.memory_estimate(coverage, copies=copies)
+        if self.architecture.has_scales:
+            rows = coverage.joined_to(rows)
         if self.predictor.network is None:
             memory = memory.for_products()
         plans = plan_batches(coverage, rows, memory, batch_size, senders=coverage.covered)
-        return LoadedData(coverage, self._load(coverage, plans))
+        return LoadedData(coverage, self._load(coverage, plans, rows))
 
     def predict_loaded(self, loaded: LoadedData) -> np.ndarray:
         """Predict for what `load` returned."""
@@ -265,7 +277,7 @@ class BINNEstimator(Estimator):
         memory = self._training_memory(coverage)
         plans = plan_batches(
             coverage,
-            training,
+            training | senders if self.architecture.has_scales and senders is not None else training,
             memory.for_products() if self._sets_own_schedule else memory,
             self.options.batch_size,
             senders=senders,
@@ -301,8 +313,13 @@ class BINNEstimator(Estimator):
     def _fit_preprocessor(self, coverage: Coverage, training: np.ndarray) -> Preprocessor:
         if self.reference is not None:
             return self.reference.preprocessor.including(coverage.dataset)
-        corrects_depth = bool(self.architecture.linear_branches)
-        return Preprocessor.fit(coverage.dataset, coverage.is_read_in(training), corrects_depth=corrects_depth)
+        architecture = self.architecture
+        return Preprocessor.fit(
+            coverage.dataset,
+            coverage.is_read_in(training),
+            corrects_depth=bool(architecture.linear_branches) or architecture.has_scales,
+            by_section=architecture.reads_regions,
+        )
 
     def _find_cell_types(self, coverage: Coverage, training: np.ndarray, rng: np.random.Generator) -> CellTypes | None:
         if self.reference is not None:
@@ -314,19 +331,26 @@ class BINNEstimator(Estimator):
         if self.setup.cell_type_key is not None:
             return CellTypes.given(dataset, cells)
         prior_sd = damped_sd(self.preprocessor.scalers)
-        clusters = CellTypes.learned(dataset, self.preprocessor.zscores(dataset), cells, prior_sd, rng)
+        zscores = self.preprocessor.zscores(dataset)
+        clusters = CellTypes.learned(
+            dataset, zscores, cells, prior_sd, rng, are_needed=self.architecture.reads_arrangement
+        )
         if clusters is not None:
             logger.info(
                 f"There is no cell_type_key, so composition is read from {len(clusters.names)} learned clusters."
             )
         return clusters
 
-    def _load(self, coverage: Coverage, plans: list[BatchPlan]) -> Batches:
+    def _load(self, coverage: Coverage, plans: list[BatchPlan], joined: np.ndarray) -> Batches:
+        """Read the planned cells. The `joined` cases make up each other's neighbourhoods."""
         batches = Batches.load(self.preprocessor.zscores(coverage.dataset), plans)
+        batches = replace(batches, neighborhoods=self.architecture.neighborhoods(coverage, joined))
         if self.cell_types is None:
             return batches
         codes = self.cell_types.assign(LoadedData(coverage, batches))
-        return replace(batches, cell_types=codes, n_types=self.cell_types.n_codes)
+        n_types = self.cell_types.n_codes
+        around = surroundings(coverage.dataset, codes, n_types) if self.architecture.reads_arrangement else None
+        return replace(batches, cell_types=codes, n_types=n_types, surroundings=around)
 
     def _learn(self, trainer: Trainer, problem: Problem) -> None:
         fit = (fit_paths if self.architecture.linear_branches else fit_network_alone)(trainer, problem)
@@ -340,6 +364,8 @@ class BINNEstimator(Estimator):
         self.offsets = offsets_for(fit.fitted, problem, training_outputs)
         self.doubt = None
         self._fit_scale(trainer.loaded, problem, fit.fitted.views[:1])
+        shift, self.prior = class_shares(fit.fitted, problem)
+        self.predictor.set_output_scale(self.predictor.output_scale._replace(shift=shift))
         is_chosen = fit.trained is not None and not self.architecture.needs_network
         self._score(fit, problem, n_tried=1 + is_chosen)
 
@@ -404,5 +430,5 @@ class BINNEstimator(Estimator):
             name: class_means(training, name, classes, n_classes) for name in self.architecture.branches
         }
         if self.reference is None:
-            mean = np.nanmean(self.outputs(training), axis=0)
-            self.doubt = self.task.doubt(training.dataset.targets, rows, self.options.class_weight, mean)
+            mean = np.nanmean(self.outputs(training), axis=0) - self.predictor.output_scale.shift
+            self.doubt = self.task.doubt(training.dataset.targets, rows, self._class_weight, mean)

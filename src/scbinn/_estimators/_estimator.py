@@ -7,7 +7,15 @@ from scbinn._data import Dataset
 
 
 class Estimator(ABC):
-    """A learner with its preprocessing and its task. `rows` is a boolean mask over a dataset's cases."""
+    """A learner with its preprocessing and its task. `rows` is a boolean mask over a dataset's cases.
+
+    Attributes
+    ----------
+    prior
+        After a fit that follows how common the classes are, the shares that its probabilities assume.
+    """
+
+    prior: np.ndarray | None = None
 
     @abstractmethod
     def fit(

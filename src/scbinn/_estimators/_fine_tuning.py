@@ -44,7 +44,7 @@ def fine_tune(
         return Fitted(terms, [outputs[view.cases] for view in problem.splits.views])
 
     parts = [fixed(reference.terms)]
-    if trainer.architecture.passes_messages and not dataset.pooled:
+    if trainer.architecture.has_scales:
         parts.append(fixed(_smoothed(reference.terms)))
     parts.append(_own_part(reference, trainer, problem, genes.aligned[problem.splits.scored]))
     expected = _expected_weights(dataset, training, len(parts))

@@ -96,10 +96,13 @@ def _scores(problem: Problem, added: np.ndarray) -> dict[str, float]:
     if offsets is not None:
         chance = chance + offsets[splits.scored].mean(axis=0)
     predictions = task.link(task.initial_scale(targets, splits.training)(chance + added))
+    prior = task.learned_prior(targets, splits.training, problem.class_weight)
     first = task.metrics[0]
 
     def score(metric: str, among: np.ndarray | slice = slice(None)) -> float:
-        return task.score(targets, splits.training, splits.scored[among], predictions[among], 1, [metric])[metric]
+        return task.score(targets, splits.training, splits.scored[among], predictions[among], 1, [metric], prior)[
+            metric
+        ]
 
     scores = {metric: score(metric) for metric in task.metrics if metric in {first, "log_loss"}}
     if first in _OF_ORDER:
@@ -128,4 +131,6 @@ def _note(problem: Problem, scores: pd.Series) -> str:
         return f"The held-out score has no p-value: {of_what} are too few for a test."
     if targets.split_by == BLOCKS or n_groups < MIN_TESTED:
         return f"With so few sections, the test is over {BLOCKS}, and holds for this tissue alone."
+    if targets.blocks is not None and scores["pval"] >= ALPHA:
+        return f"The test has little power, as it rests on {of_what}."
     return ""

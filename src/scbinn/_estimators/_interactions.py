@@ -86,7 +86,7 @@ def _activities(
     """Return the marked cases' activities in every branch and, where it passes messages, their neighbours'."""
     blocks = []
     for name, (pattern, weights) in layers.items():
-        has_neighbors = architecture.branches[name].encoder.conv is not None
+        has_neighbors = architecture.branches[name].encoder.reads_graph
         block = torch.zeros(int(is_wanted.sum()), (1 + has_neighbors) * pattern.shape[0])
         blocks.append(block)
         if name not in batch.branches:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
 from scbinn._anndata.access import Data, check_data, has_column
 from scbinn._anndata.cases import check_filter
 from scbinn._anndata.graphs import is_spatial, read_graph
@@ -17,10 +19,11 @@ from scbinn._checks import (
     check_panel,
     labelled_only,
     report_gaps,
+    sign_of_cells,
     without_unmeasured,
 )
 from scbinn._data import Dataset, Setup, in_tissue, read_dataset, read_known_labels, read_query_targets, wired_features
-from scbinn._encoder import Conv, Encoder
+from scbinn._encoder import Encoder
 from scbinn._predictor import Architecture, Branch, ModelOptions, sketch_cells, training_share
 from scbinn._priors import Hierarchy
 from scbinn.nn._kernels import kernel_threads
@@ -28,6 +31,8 @@ from scbinn.nn._kernels import kernel_threads
 from ._binn import BINNEstimator
 
 Encoders = Encoder | Mapping[str, Encoder] | None
+_HOPS_IN_TISSUE = (1, 6, 36)
+_HOPS_ELSEWHERE = (1, 3)
 
 
 def read_architecture(data: Data, setup: Setup, encoders: Encoders, options: ModelOptions) -> Architecture:
@@ -40,13 +45,13 @@ def read_architecture(data: Data, setup: Setup, encoders: Encoders, options: Mod
         _warn_of_small_units(key, hierarchy, priors[key]["min_genes"])
     features, positions = wired_features(data, hierarchies)
     hierarchies = {key: hierarchy.with_features(positions) for key, hierarchy in hierarchies.items()}
-    automatic: Conv = None if setup.graph_key is None else "gcn"
-    branches = {}
-    for name, encoder in named.items():
-        conv = automatic if encoder.conv == "auto" else encoder.conv
-        branches[name] = Branch(replace(encoder, conv=conv), hierarchies[encoder.mask_key])
+    is_tissue = setup.graph_key is not None and is_spatial(data, setup.graph_key)
+    branches = {
+        name: Branch(spelled_out(encoder, setup, is_tissue=is_tissue), hierarchies[encoder.mask_key])
+        for name, encoder in named.items()
+    }
     needs_network = any(map(asks_for_network, named.values()))
-    return Architecture(features, branches, setup.sample_key is not None, options, priors, needs_network)
+    return Architecture(features, branches, setup.sample_key is not None, options, priors, needs_network, is_tissue)
 
 
 def asks_for_network(encoder: Encoder) -> bool:
@@ -68,7 +73,10 @@ def read_training_data(data: Data, setup: Setup, architecture: Architecture, col
     )
     coverage = architecture.coverage(dataset)
     report_gaps(coverage)
-    return _with_replicates(data, labelled_only(dataset, coverage.covered))
+    dataset = labelled_only(dataset, coverage.covered)
+    if _is_label_of_cells(data, dataset, architecture):
+        dataset = replace(dataset, targets=replace(dataset.targets, follows_shares=True))
+    return _with_replicates(data, dataset)
 
 
 def read_new_data(
@@ -112,7 +120,7 @@ def read_query_data(data: Data, reference: BINNEstimator, dataset: Dataset) -> D
         check_graph(data, setup)
     task = reference.task
     targets = read_query_targets(data, setup, task.name, task.classes)
-    targets = replace(targets.masked(reference.covered(dataset)), scale=reference.predictor.output_scale)
+    targets = replace(targets.masked(reference.covered(dataset)), scale=reference.predictor.output_scale[:2])
     check_labels_share_batches(dataset.confounders, targets.without_empty_classes(), setup)
     return _with_replicates(data, replace(dataset, setup=setup, targets=targets))
 
@@ -137,6 +145,10 @@ def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, En
                 f"conv={encoder.conv!r} needs a graph, and the setup has none. Leave conv out of the encoder {name!r}, "
                 "or pass graph_key= to the setup."
             )
+        if encoder.hops not in ("auto", ()) and (setup.graph_key is None or setup.sample_key is not None):
+            raise ValueError(
+                f"hops needs a graph_key in the setup, and no sample_key. Leave it out of the encoder {name!r}."
+            )
         check_filter(data, None, encoder.cells, f"The encoder {name!r}")
     return named
 
@@ -153,6 +165,31 @@ def not_encoders(argument: str, value: object) -> TypeError:
         f"{argument} must be an sb.Encoder, alone or in a mapping by name, not {found}. This call takes encoders and "
         "builds its own model: pass those that describe yours, or leave them out for the default."
     )
+
+
+def spelled_out(encoder: Encoder, setup: Setup, *, is_tissue: bool) -> Encoder:
+    """Make the automatic choices of how to read the graph."""
+    hops = encoder.hops
+    if setup.graph_key is None or setup.sample_key is not None or not encoder.reads_graph:
+        hops = ()  # Averaging over the graph would barely change a sample's mean.
+    elif hops == "auto":
+        hops = _HOPS_IN_TISSUE if is_tissue else _HOPS_ELSEWHERE
+    conv = encoder.conv
+    if conv == "auto":
+        conv = None if setup.graph_key is None or (is_tissue and hops) else "gcn"
+    return replace(encoder, conv=conv, hops=hops if encoder.linear_path or conv is None else ())
+
+
+def _is_label_of_cells(data: Data, dataset: Dataset, architecture: Architecture) -> bool:
+    """Tell whether cells or spots have classes that differ within a group."""
+    targets = dataset.targets
+    if dataset.pooled or not targets.classes:
+        return False
+    if targets.groups is not None and pd.Series(targets.values).groupby(targets.groups).nunique().max() < 2:
+        return False
+    key = dataset.setup.graph_key
+    is_tissue = key is not None and is_spatial(data, key)
+    return is_tissue or sign_of_cells(dataset, architecture.in_pathway) is not None
 
 
 def _with_replicates(data: Data, dataset: Dataset) -> Dataset:

@@ -10,11 +10,9 @@ from scbinn._learners import Fitted, Problem, Trained, Trainer
 from scbinn._predictor import Terms
 
 from ._candidates import Effects, fit_linear_paths
-from ._choice import is_supported, promise
+from ._choice import LEAST_WEIGHTS, is_second_opinion, is_supported, predicts, promise
 
-# Of the linear path and the network. Whatever held-out cases say, a network that is there counts.
-_EXPECTED_WEIGHTS = np.array([0.5, 0.5])
-_LEAST_WEIGHTS = np.array([0.01, 0.25])
+_EXPECTED_WEIGHTS = np.array([0.5, 0.5])  # of the linear path and the network
 
 
 class Fit(NamedTuple):
@@ -38,6 +36,8 @@ class Fit(NamedTuple):
 
 def fit_network_alone(trainer: Trainer, problem: Problem) -> Fit:
     """Train a network without a linear path."""
+    if trainer.architecture.state_hops and trainer.options.leaves_schedule_open:
+        trainer = trainer.in_small_steps(problem)
     trained = trainer.train(problem)
     return Fit(Fitted(Terms(nonlinear=trained.network), []), trained, {}, {})
 
@@ -52,7 +52,7 @@ def fit_paths(trainer: Trainer, problem: Problem) -> Fit:
         return Fit(linear, None, rivals, effects)
     trained, views = found
     network = Fitted(Terms(nonlinear=trained.network), views)
-    both, _ = stacked([linear, network], ByLikelihood(problem, _EXPECTED_WEIGHTS, _LEAST_WEIGHTS))
+    both, _ = stacked([linear, network], ByLikelihood(problem, _EXPECTED_WEIGHTS, LEAST_WEIGHTS))
     return Fit(both, trained, rivals, effects)
 
 
@@ -69,8 +69,9 @@ def _network(trainer: Trainer, problem: Problem, linear: np.ndarray) -> tuple[Tr
         trainer = trainer.in_small_steps(problem)
     trained = trainer.train(problem) if is_trained_anyway else None
     views = [np.full((len(view.cases), linear.shape[1]), np.nan) for view in problem.splits.views]
+    is_worth_it = predicts if is_second_opinion(trainer) else is_supported
     for views in trainer.trials(problem, trained):
-        if not is_needed and not is_supported(problem, linear, views[0]):
+        if not is_needed and not is_worth_it(problem, linear, views[0]):
             return None
     if not is_needed and np.isnan(views[0]).any():  # The trials were interrupted.
         return None

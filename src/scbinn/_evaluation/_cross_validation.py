@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
+from scbinn._base.class_priors import prior_titles
 from scbinn._base.messages import logger
 from scbinn._data import Dataset, encode_terms, fit_terms
 from scbinn._estimators import Estimator
@@ -45,11 +46,15 @@ def cross_validate(
             predictions = result["predictions"][targets.known[held_out]]
             fit = {"model": name, "repeat": repeat, "fold": fold}
             costs = {key: result[key].item() for key in ["n_parameters", "seconds"]}
-            scores.append(fit | task.score(targets, ~held_out, cases, predictions, positive) | costs)
+            scores.append(
+                fit | task.score(targets, ~held_out, cases, predictions, positive, priors=result.get("prior")) | costs
+            )
             known = {"case": dataset.case_names[cases]} | {title: column[cases] for title, column in facts.items()}
             predicted = dict(zip(titles, predictions.T, strict=True))
-            tables.append(pd.DataFrame(fit | known | targets.columns(cases) | predicted))
-    return pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
+            prior = dict(zip(prior_titles(task.classes), result.get("prior", []), strict=False))
+            tables.append(pd.DataFrame(fit | known | targets.columns(cases) | prior | predicted))
+    predictions = pd.concat(tables, ignore_index=True)
+    return pd.DataFrame(scores), predictions[[*predictions.columns.drop(titles), *titles]]
 
 
 def warn_of_collapse(scores: pd.DataFrame, networks: Collection[str]) -> None:
@@ -90,4 +95,5 @@ def _facts(dataset: Dataset) -> dict[str, np.ndarray]:
 
 def _predict_held_out(estimator: Estimator, dataset: Dataset, held_out: np.ndarray) -> Result:
     predictions = estimator.predict(dataset, held_out)
-    return {"predictions": predictions[held_out], "n_parameters": np.array(estimator.n_parameters)}
+    result = {"predictions": predictions[held_out], "n_parameters": np.array(estimator.n_parameters)}
+    return result if estimator.prior is None else result | {"prior": estimator.prior}

@@ -86,4 +86,4 @@ def with_graph_recipe(dataset: Dataset, data: Data) -> Dataset:
     """Let each fold build the graph again, if `pp.neighbors` built it."""
     if dataset.graph is None or dataset.setup.graph_key is None:
         return dataset
-    return replace(dataset, graph_recipe=read_recipe(data, dataset.setup.graph_key, dataset.graph))
+    return replace(dataset, graph_recipe=read_recipe(data, dataset.setup.graph_key, dataset.graph > 0))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from scbinn._base.class_priors import priors_of
 from scbinn._data import Targets
 from scbinn._tasks import make_task
 
@@ -25,6 +26,7 @@ class Pooled:
         self._task = make_task(params["task"], params["labels_key"], classes)
         self._positive = 1 if params["target"] is None else classes.index(params["target"])
         self._predicted = predictions[[f"p({label})" for label in classes] or ["prediction"]].to_numpy(float)
+        self._priors = priors_of(predictions, classes)
         self._repeats = predictions["repeat"].to_numpy()
         labels = pd.Index(classes).get_indexer(predictions["label"]) if classes else predictions["label"]
         times = predictions["time"].to_numpy(float) if "time" in predictions else None
@@ -39,7 +41,9 @@ class Pooled:
         for repeat in np.unique(self._repeats[rows]):
             cases = rows[self._repeats[rows] == repeat]
             arguments = self._targets, self._everything, cases, self._predicted[cases], self._positive
-            by_repeat.append(self._task.score(*arguments, metrics))
+            by_repeat.append(
+                self._task.score(*arguments, metrics, None if self._priors is None else self._priors[cases])
+            )
         return {metric: float(np.mean([scores[metric] for scores in by_repeat])) for metric in metrics}
 
     def leaving_one_out(self, metric: str) -> np.ndarray:

@@ -32,7 +32,8 @@ class CrossValidation:
     predictions
         A row per model, repeat and labelled cell or sample (`case`): its `fold`; its `group`, which without a
         `group_key` is the case itself; any `batch` and, for survival, covariates; its `label` (and `time`); and what
-        was predicted while it was held out, as "p(class)" for each class, or as `prediction`.
+        was predicted while it was held out, as "p(class)" for each class, or as `prediction`. Probabilities that
+        follow how common the classes are come with the shares that they assume, as "prior(class)".
     homophily
         `tl.homophily` of the graph, where there is one and the labels are classes.
     params

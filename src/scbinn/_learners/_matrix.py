@@ -7,33 +7,30 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from scbinn._base.threads import in_threads
-from scbinn._batching import LoadedData, SpillStore
-from scbinn.nn import CellGraph, SparseTiles, _ops
+from scbinn._batching import LoadedData, Neighborhoods, SpillStore, gains
+from scbinn.nn import SparseTiles, _ops
 from scbinn.nn._kernels import table_times, table_transposed_times
+
+_LANES_AT_ONCE = 32  # Their scores at all scales stay in the cache.
+_MAX_HELD_MEANS = 1024
+_MAX_HELD_VALUES = 2**26
 
 Values = SparseTiles | Tensor  # Sparse plus low rank, or a dense table.
 
 
 class _Block(NamedTuple):
-    """Values that are `read` at each pass, times each of some sparse `steps` in turn.
-
-    Where there are several blocks, each gives its `own` rows to some `cases`.
-    """
+    """Values that are `read` at each pass. Of several blocks, each gives its `own` rows to some `cases`."""
 
     read: Callable[[], Values]
-    steps: Sequence[sparse.csr_array] = ()
     own: Tensor | None = None
     cases: Tensor | None = None
 
     def matmat(self, coefficients: Tensor) -> Tensor:
         values = self.read()
         product = table_times(values, coefficients) if isinstance(values, Tensor) else _ops.times(values, coefficients)
-        for step in self.steps:
-            product = torch.from_numpy(step @ product.numpy())
         return product if self.own is None else product.index_select(0, self.own)
 
     def rmatmat(self, by_case: Tensor) -> Tensor:
@@ -42,8 +39,6 @@ class _Block(NamedTuple):
         if self.own is not None and self.cases is not None:
             by_row = by_case.new_zeros(values.shape[0], by_case.shape[1])
             by_row.index_copy_(0, self.own, by_case.index_select(0, self.cases))
-        for step in reversed(self.steps):
-            by_row = torch.from_numpy(step.T @ by_row.numpy())
         if isinstance(values, Tensor):
             return table_transposed_times(values, by_row)
         return _ops.transposed_times(values, by_row)
@@ -60,7 +55,11 @@ class Matrix:
     budget
         The bytes past which copies go to disk.
     columns
-        Those of the blocks' `width` that it has, if not all.
+        Those that it has, if not all.
+    neighborhoods
+        With these, the blocks' `width` of columns is there once for each scale, times that scale's gain.
+    receivers
+        The rows that are cases, if the others only take part in those means.
     """
 
     blocks: Sequence[_Block]
@@ -68,6 +67,8 @@ class Matrix:
     width: int
     budget: float | None = None
     columns: Tensor | None = None
+    neighborhoods: Neighborhoods | None = None
+    receivers: Tensor | None = None
 
     @classmethod
     def of_table(cls, table: np.ndarray, covered: np.ndarray | None = None) -> Self:
@@ -77,61 +78,103 @@ class Matrix:
         return cls([_Block(_held(values))], covered, table.shape[1])
 
     @classmethod
-    def of_tiles(cls, x: SparseTiles, steps: Sequence[sparse.csr_array] = ()) -> Self:
-        """Take some cells' z-scores, times each of some sparse steps in turn."""
-        return cls([_Block(_held(x), steps)], np.ones((steps[-1] if steps else x).shape[0], dtype=bool), x.shape[1])
+    def of_tiles(cls, x: SparseTiles) -> Self:
+        """Take some cells' z-scores."""
+        return cls([_Block(_held(x))], np.ones(x.shape[0], dtype=bool), x.shape[1])
 
     @classmethod
-    def of_branch(cls, loaded: LoadedData, name: str, n_hops: int, budget: float) -> Self:
-        """Take the z-scores of a branch's cells, averaged so many times over each cell and its senders."""
+    def of_branch(cls, loaded: LoadedData, name: str, budget: float) -> Self:
+        """Take the z-scores of a branch's cells."""
         blocks = []
         for batch, read_runs in zip(loaded.batches.of_branch(name), loaded.batches.readers_of(name), strict=True):
-            steps = [_mean_over_senders(batch.graph)] * n_hops if n_hops else []
             own = batch.own.nonzero()[:, 0]
-            blocks.append(_Block(_stored(batch.x, read_runs), steps, own, batch.cells[own]))
+            blocks.append(_Block(_stored(batch.x, read_runs), own, batch.cells[own]))
         return cls(blocks, loaded.coverage.scopes[name].cells, len(loaded.batches.offset), budget)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of cases and of columns."""
-        return len(self.covered), self.width if self.columns is None else len(self.columns)
+        n_cases = len(self.covered if self.receivers is None else self.receivers)
+        return n_cases, len(self._gains) * self.width if self.columns is None else len(self.columns)
 
     @cached_property
     def variances(self) -> np.ndarray:
         """Each column's, which for z-scores is taken to be 1."""
         values = self.blocks[0].read()
-        return values.numpy()[self.covered].var(axis=0) if isinstance(values, Tensor) else np.ones(self.width)
+        return values.numpy()[self.covered].var(axis=0) if isinstance(values, Tensor) else np.ones(self.shape[1])
 
     def matmat(self, coefficients: Tensor) -> Tensor:
         """Return `X @ coefficients`, which may have any number of axes after the first."""
         lanes = coefficients.flatten(1)
         if self.columns is not None:
-            lanes = lanes.new_zeros(self.width, lanes.shape[1]).index_copy_(0, self.columns, lanes)
-        if self.blocks[0].cases is None:
-            return self.blocks[0].matmat(lanes).unflatten(1, coefficients.shape[1:])
-        by_case = lanes.new_zeros(len(self.covered), lanes.shape[1])
-        for block, product in zip(self.blocks, in_threads(lambda block: block.matmat(lanes), self.blocks), strict=True):
-            assert block.cases is not None
-            by_case.index_copy_(0, block.cases, product)
-        return by_case.unflatten(1, coefficients.shape[1:])
+            lanes = lanes.new_zeros(len(self._gains) * self.width, lanes.shape[1]).index_copy_(0, self.columns, lanes)
+        if self.neighborhoods is None:
+            return self._times(lanes).unflatten(1, coefficients.shape[1:])
+        product = torch.cat([self._scales_times(some) for some in lanes.split(_LANES_AT_ONCE, dim=1)], dim=1)
+        return product.unflatten(1, coefficients.shape[1:])
 
     def rmatmat(self, by_case: Tensor) -> Tensor:
         """Return `X.T @ by_case` in the same way."""
         lanes = by_case.flatten(1)
-        if self.blocks[0].cases is None:
-            product = self.blocks[0].rmatmat(lanes)
+        if self.neighborhoods is None:
+            product = self._transposed_times(lanes)
         else:
-            product = sum(in_threads(lambda block: block.rmatmat(lanes), self.blocks), lanes.new_zeros(()))
+            product = torch.cat(
+                [self._scales_transposed_times(some) for some in lanes.split(_LANES_AT_ONCE, dim=1)], dim=1
+            )
         if self.columns is not None:
             product = product.index_select(0, self.columns)
         return product.unflatten(1, by_case.shape[1:])
 
     def among(self, columns: Tensor) -> Self:
-        """Go from all columns to some ascending ones. Up to half are copied, which makes each product quicker."""
-        if len(columns) == self.width:
+        """Go from all columns to some ascending ones. Each product is quicker if they are few enough to be copied."""
+        if self.neighborhoods is not None and len(columns) <= min(_MAX_HELD_MEANS, _MAX_HELD_VALUES // self.shape[0]):
+            means = self._among(columns).matmat(torch.eye(len(columns)))
+            return self.of_table(means.numpy(), self.covered if self.receivers is None else None)
+        return self._among(columns)
+
+    def _among(self, columns: Tensor) -> Self:
+        if len(columns) == self.shape[1]:
             return self
-        if 2 * len(columns) > self.width:
+        features, places = (columns % self.width).unique(return_inverse=True)
+        if 2 * len(features) > self.width:
             return replace(self, columns=columns)
+        kept = None if self.neighborhoods is None else columns // self.width * len(features) + places
+        return replace(self._of_features(features), columns=kept)
+
+    def _scales_times(self, lanes: Tensor) -> Tensor:
+        assert self.neighborhoods is not None
+        by_scale = lanes.unflatten(0, (-1, self.width)).transpose(0, 1) * self._gains[:, None]
+        product = self.neighborhoods.combined(self._times(by_scale.flatten(1)).unflatten(1, by_scale.shape[1:]))
+        return product if self.receivers is None else product[self.receivers]
+
+    def _scales_transposed_times(self, lanes: Tensor) -> Tensor:
+        assert self.neighborhoods is not None
+        if self.receivers is not None:
+            lanes = lanes.new_zeros(len(self.covered), lanes.shape[1]).index_copy_(0, self.receivers, lanes)
+        sent = self.neighborhoods.spread(lanes)
+        by_scale = self._transposed_times(sent.flatten(1)).unflatten(1, sent.shape[1:]) * self._gains[:, None]
+        return by_scale.transpose(0, 1).flatten(0, 1)
+
+    @property
+    def _gains(self) -> Tensor:
+        return Tensor(gains(() if self.neighborhoods is None else self.neighborhoods.hops))
+
+    def _times(self, lanes: Tensor) -> Tensor:
+        if self.blocks[0].cases is None:
+            return self.blocks[0].matmat(lanes)
+        by_case = lanes.new_zeros(len(self.covered), lanes.shape[1])
+        for block, product in zip(self.blocks, in_threads(lambda block: block.matmat(lanes), self.blocks), strict=True):
+            assert block.cases is not None
+            by_case.index_copy_(0, block.cases, product)
+        return by_case
+
+    def _transposed_times(self, lanes: Tensor) -> Tensor:
+        if self.blocks[0].cases is None:
+            return self.blocks[0].rmatmat(lanes)
+        return sum(in_threads(lambda block: block.rmatmat(lanes), self.blocks), lanes.new_zeros(()))
+
+    def _of_features(self, columns: Tensor) -> Self:
         store = None if self.budget is None else SpillStore(self.budget)
 
         def copied(block: _Block) -> _Block:
@@ -157,10 +200,3 @@ def _stored(x: SparseTiles, read_runs: Callable[[], Sequence[np.ndarray]]) -> Ca
     gaps = x.gaps
     low_rank = x.low_rank
     return lambda: replace(SparseTiles._of_runs(read_runs(), offset, n_cells), gaps=gaps, low_rank=low_rank)
-
-
-def _mean_over_senders(graph: CellGraph | None) -> sparse.csr_array:
-    assert graph is not None
-    receivers = graph.pattern.rows.numpy()
-    weights = 1 / graph.degree.float().numpy()[receivers]
-    return sparse.csr_array((weights, (receivers, graph.pattern.columns.numpy())), graph.pattern.shape)

@@ -10,12 +10,16 @@ from scipy import sparse
 from scbinn._base.arguments import check_count, check_share
 from scbinn._base.cell_filter import plain_cells
 from scbinn._base.hashing import fingerprint
-from scbinn._batching import MemoryEstimate
+from scbinn._batching import MemoryEstimate, Neighborhoods
 from scbinn._data import Coverage, Dataset, Features, Scope, Setup
 from scbinn._encoder import Encoder
 from scbinn._priors import Hierarchy
+from scbinn.nn._pyg import reach, settings
 
 from ._controls import control_hierarchy
+
+_LAYER_COPIES = 8
+NETWORK = ""  # Its name among a model's parts. The linear paths have those of their branches, which are never empty.
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,18 @@ class Branch(NamedTuple):
     encoder: Encoder
     hierarchy: Hierarchy
 
+    @property
+    def hops(self) -> tuple[int, ...]:
+        """The scales that it reads beside the cell's own."""
+        assert isinstance(self.encoder.hops, tuple)
+        return self.encoder.hops
+
+    @property
+    def reach(self) -> int:
+        """The number of hops over which its blocks pass messages."""
+        conv = self.encoder.conv
+        return self.hierarchy.n_levels * (reach(conv) if callable(conv) else bool(conv))
+
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
@@ -54,6 +70,8 @@ class Architecture:
         The release and settings behind each mask key.
     needs_network
         Whether the user asked for something that only a network has. If not, held-out cases decide on one.
+    is_tissue
+        Whether the graph is spatial.
     """
 
     features: dict[str, Features]
@@ -62,11 +80,17 @@ class Architecture:
     options: ModelOptions
     priors: dict[str, dict[str, Any]]
     needs_network: bool
+    is_tissue: bool
 
     @property
     def n_features(self) -> int:
         """The number of inputs."""
         return sum(len(features.names) for features in self.features.values())
+
+    @property
+    def in_pathway(self) -> np.ndarray:
+        """Whether any branch has each feature in a pathway."""
+        return np.logical_or.reduce([hierarchy.pathway_counts() > 0 for _, hierarchy in self.branches.values()])
 
     @property
     def n_levels(self) -> int:
@@ -76,7 +100,7 @@ class Architecture:
     @property
     def passes_messages(self) -> bool:
         """Whether any branch needs a graph."""
-        return any(branch.encoder.conv for branch in self.branches.values())
+        return any(branch.encoder.reads_graph for branch in self.branches.values())
 
     @property
     def linear_branches(self) -> list[str]:
@@ -88,12 +112,48 @@ class Architecture:
         """Whether it tells composition from state."""
         return self.pooled and bool(self.linear_branches)
 
+    @property
+    def reads_arrangement(self) -> bool:
+        """Whether it also tells which types lie side by side."""
+        return self.reads_cell_types and self.is_tissue and self.passes_messages
+
+    @property
+    def state_hops(self) -> tuple[int, ...]:
+        """The scales at which a network averages its cell states. One whose blocks pass messages has none."""
+        if any(branch.encoder.conv for branch in self.branches.values()):
+            return ()
+        return tuple(sorted(set.intersection(*(set(branch.hops) for branch in self.branches.values()))))
+
+    @property
+    def has_scales(self) -> bool:
+        """Whether any branch reads the graph at scales."""
+        return any(branch.hops for branch in self.branches.values())
+
+    @property
+    def reads_regions(self) -> bool:
+        """Whether those are the scales of a tissue."""
+        return self.is_tissue and self.has_scales
+
     def n_variants(self, name: str, n_types: int) -> int:
-        """Count a linear path's sets of coefficients: one per cell type, or else one per number of hops from 0."""
-        if self.pooled:  # Averaging over the graph would barely change a sample's mean.
-            return n_types
-        encoder, hierarchy = self.branches[name]
-        return 1 + hierarchy.n_levels if encoder.conv else 1
+        """Count a linear path's sets of coefficients: one per cell type, or else one per scale."""
+        return n_types if self.pooled else 1 + len(self.branches[name].hops)
+
+    def neighborhoods(self, coverage: Coverage, rows: np.ndarray) -> dict[str, Neighborhoods]:
+        """Join some rows' cells, for each linear path that has scales and for the `NETWORK`."""
+        parts = {name: (coverage.scopes[name].cells, self.branches[name].hops) for name in self.linear_branches}
+        parts[NETWORK] = coverage.is_read, self.state_hops
+        built: dict[tuple, Neighborhoods] = {}
+        by_part = {}
+        for name, (cells, hops) in parts.items():
+            if not hops:
+                continue
+            key = cells.tobytes(), hops
+            if key not in built:
+                built[key] = Neighborhoods.of(
+                    coverage.dataset.graph, coverage.cells(rows & cells), hops, is_tissue=self.is_tissue
+                )
+            by_part[name] = built[key]
+        return by_part
 
     def columns(self, setup: Setup) -> list[str]:
         """List the columns of `obs` that it reads."""
@@ -111,8 +171,9 @@ class Architecture:
         branches = []
         for name, (encoder, hierarchy) in self.branches.items():
             edges = [mask.nonzero() for mask in hierarchy.masks]
-            branches.append((name, repr(encoder), hierarchy.terms["id"].to_numpy(str), edges, hierarchy.signs()))
-        return fingerprint(self.features, branches, self.pooled, self.options, self.needs_network)
+            layer = settings(encoder.conv) if callable(encoder.conv) else None
+            branches.append((name, repr(encoder), layer, hierarchy.terms["id"].to_numpy(str), edges, hierarchy.signs()))
+        return fingerprint(self.features, branches, self.pooled, self.options, self.needs_network, self.is_tissue)
 
     def coverage(self, dataset: Dataset) -> Coverage:
         """Find the cells that each branch reads: those that pass its filter and have a modality that feeds it."""
@@ -123,13 +184,18 @@ class Architecture:
             wired_by_modality = np.split(hierarchy.is_wired(), np.cumsum(widths)[:-1])
             modalities = [key for key, wired in zip(self.features, wired_by_modality, strict=True) if wired.any()]
             cells = dataset.is_measured(modalities) & dataset.matching(encoder.cells)
-            scopes[name] = Scope(cells, messages=encoder.conv is not None)
+            scopes[name] = Scope(cells, messages=encoder.reads_graph)
         return Coverage(dataset, scopes)
 
     def memory_estimate(self, coverage: Coverage, *, copies: int = 1) -> MemoryEstimate:
         """Estimate what a cell of a batch costs. `copies` is for work that holds several passes at once."""
-        n_units = {name: encoder.n_heads * len(hierarchy.terms) for name, (encoder, hierarchy) in self.branches.items()}
-        n_hops = max((hierarchy.n_levels for encoder, hierarchy in self.branches.values() if encoder.conv), default=0)
+        n_units = {}
+        n_hops = 0
+        for name, branch in self.branches.items():
+            # A layer of PyTorch Geometric holds a message for each edge, and counts degrees in the batch alone.
+            is_layer = callable(branch.encoder.conv)
+            n_units[name] = len(branch.hierarchy.terms) * (_LAYER_COPIES if is_layer else branch.encoder.n_heads)
+            n_hops = max(n_hops, branch.reach + is_layer)
         return MemoryEstimate.of(coverage, n_units, n_hops, copies=copies)
 
     def with_selected(self, selected: np.ndarray) -> Self:

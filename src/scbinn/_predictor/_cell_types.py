@@ -51,12 +51,20 @@ class CellTypes:
 
     @classmethod
     def learned(
-        cls, dataset: Dataset, zscores: ZScores, cells: np.ndarray, prior_sd: np.ndarray, rng: np.random.Generator
+        cls,
+        dataset: Dataset,
+        zscores: ZScores,
+        cells: np.ndarray,
+        prior_sd: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        are_needed: bool,
     ) -> Self | None:
         """Cluster some cells by k-means, into the number of clusters that stands out most. `None` if none does.
 
         A state that only some samples have would be a cluster too, and would pass for a change of abundance. So each
-        sample is centred first, and every cluster must occur in most of them.
+        sample is centred first, and every cluster must occur in most of them. Clusters that `are_needed`, as for
+        their arrangement, need not stand out as far.
         """
         drawn = _draw_cells(dataset, cells, rng)
         samples = np.unique(dataset.case_of[drawn], return_inverse=True)[1]
@@ -74,7 +82,7 @@ class CellTypes:
         cloud -= _sample_means(cloud, samples)[samples]
         cloud *= points.std(axis=0) / np.maximum(cloud.std(axis=0), 1e-30)
         best = None
-        best_gap = _MIN_GAP
+        best_gap = 0 if are_needed else _MIN_GAP
         for n_clusters in range(2, min(_MAX_CLUSTERS, n_distinct) + 1):
             centroids, inertia = _k_means(points, samples, n_clusters)
             # k-means cuts up a plain cloud too. The gap statistic allows for that (Tibshirani et al. 2001).

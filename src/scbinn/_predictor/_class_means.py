@@ -9,15 +9,19 @@ from scbinn._batching import LoadedData, available_bytes, too_large
 from scbinn._data import ZScores, one_hot
 from scbinn.nn import _ops
 
+from ._arrangement import contacts
+
 
 class ClassMeans(NamedTuple):
     """A branch's mean z-scores as (classes x cell types x features), with every case counting once.
 
-    `sizes` is (classes x cell types): the number of cases, split by their shares of the types.
+    `sizes` is (classes x cell types): the number of cases, split by their shares of the types. Where the
+    model reads their arrangement, `contacts` is (classes x types x types): the sum of the samples'.
     """
 
     means: np.ndarray
     sizes: np.ndarray
+    contacts: np.ndarray | None = None
 
     def of(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Average the marked classes: return (cell types x features), and the types' shares.
@@ -29,6 +33,13 @@ class ClassMeans(NamedTuple):
         means = np.einsum("ct,ctf->tf", weights / weights.sum(axis=0), self.means)
         totals = (sizes if sizes.any() else weights).sum(axis=0)
         return means, totals / totals.sum()
+
+    def contacts_of(self, classes: np.ndarray) -> np.ndarray | None:
+        """Average the marked classes' contacts in the same way."""
+        if self.contacts is None:
+            return None
+        used = classes if self.sizes[classes].any() else np.ones_like(classes)
+        return self.contacts[used].sum(axis=0) / max(self.sizes[used].sum(), 1e-30)
 
 
 def class_means(loaded: LoadedData, branch: str, classes: np.ndarray, n_classes: int) -> ClassMeans:
@@ -45,7 +56,13 @@ def class_means(loaded: LoadedData, branch: str, classes: np.ndarray, n_classes:
         sums += _ops.transposed_times(batch.x, torch.from_numpy(weights).float()).T.numpy()
         sizes += weights.sum(axis=0)
     means = sums / np.maximum(sizes, 1e-9)[:, None]
-    return ClassMeans(means.reshape(n_classes, n_types, -1), sizes.reshape(n_classes, n_types))
+    by_class = ClassMeans(means.reshape(n_classes, n_types, -1), sizes.reshape(n_classes, n_types))
+    types, around = loaded.batches.cell_types, loaded.batches.surroundings
+    if types is None or around is None:
+        return by_class
+    cells = loaded.coverage.scopes[branch].cells & loaded.batches.has_cases(len(classes))[case_of]
+    by_sample = contacts(loaded.dataset, cells, types, around)
+    return by_class._replace(contacts=np.tensordot(np.arange(n_classes)[:, None] == classes, by_sample, axes=1))
 
 
 def type_sums(

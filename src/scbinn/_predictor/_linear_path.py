@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
@@ -17,8 +15,10 @@ class LinearPath(nn.Module):
     Attributes
     ----------
     coefficients, bias
-        (features x variants x outputs) and (variants x outputs). For cells, variant h is averaged h times over the
-        graph, and all are summed. Under pooling, each cell takes the variant of its type, and a sample their mean.
+        (features x variants x outputs) and (variants x outputs). For cells, each variant is averaged at its scale,
+        and all are summed. Under pooling, each cell takes the variant of its type, and a sample their mean.
+    arrangement
+        (types x variants x outputs): what a cell's surroundings add. Only a pooled model of a tissue has any.
     noise
         The credit that each feature would get, up to a factor, if the labels meant nothing.
     routes
@@ -27,16 +27,28 @@ class LinearPath(nn.Module):
 
     coefficients: Tensor
     bias: Tensor
+    arrangement: Tensor
     noise: Tensor
     routes: Tensor
 
-    def __init__(self, hierarchy: Hierarchy, n_variants: int, n_outputs: int, n_classes: int, *, pooled: bool) -> None:
+    def __init__(
+        self,
+        hierarchy: Hierarchy,
+        n_variants: int,
+        n_outputs: int,
+        n_classes: int,
+        *,
+        pooled: bool,
+        reads_arrangement: bool = False,
+    ) -> None:
         super().__init__()
         n_features = hierarchy.masks[0].shape[1]
         self.pooling = MeanPooling(n_outputs) if pooled else None
         self._n_edges = [mask.nnz for mask in hierarchy.masks]
         self.register_buffer("coefficients", torch.zeros(n_features, n_variants, n_outputs))
         self.register_buffer("bias", torch.zeros(n_variants, n_outputs))
+        arrangement = torch.zeros(n_variants * reads_arrangement, n_variants, n_outputs)
+        self.register_buffer("arrangement", arrangement, persistent=reads_arrangement)
         self.register_buffer("noise", torch.zeros(n_features))
         self.register_buffer("routes", torch.zeros(n_classes, sum(self._n_edges)))
 
@@ -48,29 +60,24 @@ class LinearPath(nn.Module):
         """Return (cells x variants x outputs), before any averaging."""
         return _ops.times(x, self.coefficients.flatten(1)).unflatten(1, self.bias.shape) + self.bias
 
+    def of_surroundings(self, batch: BranchBatch) -> Tensor | float:
+        """Return what those add to the `scores`."""
+        return 0 if batch.surroundings is None else torch.tensordot(batch.surroundings, self.arrangement, dims=1)
+
     def forward(self, batch: BranchBatch, n_cases: int) -> Tensor:
-        """Return (cases x outputs), with zeros for the cases that have no cell here."""
-        return self.read_out(self.scores(batch.x), batch, n_cases)
+        """Return (cases x scales x outputs), with zeros for the cases that have no cell here."""
+        return self.read_out(self.scores(batch.x) + self.of_surroundings(batch), batch, n_cases)
 
     def read_out(self, scores: Tensor, batch: BranchBatch, n_cases: int) -> Tensor:
         """Do all that follows `scores`."""
-        if self.pooling is not None:
-            assert batch.slots is not None
-            types = torch.zeros_like(batch.cells) if batch.types is None else batch.types
-            own_scores = scores[torch.arange(len(types), device=types.device), types]
-            return self.pooling(own_scores[batch.own], batch.slots[batch.own], n_cases)
-        by_cell = over_hops(scores.unbind(1), batch.graph)
         if batch.slots is None:
-            return by_cell
-        return by_cell.new_zeros(n_cases, by_cell.shape[1]).index_copy(0, batch.slots[batch.own], by_cell[batch.own])
-
-
-def over_hops(variants: Sequence[Tensor], graph: CellGraph | None) -> Tensor:
-    """Sum some (cells x columns), of which the one at place h is averaged h times over the graph."""
-    *nearer, total = variants
-    for variant in reversed(nearer):  # Horner's rule
-        total = variant + mean_over_senders(total, graph)
-    return total
+            return scores
+        slots = batch.slots[batch.own]
+        if self.pooling is None:
+            return scores.new_zeros(n_cases, *scores.shape[1:]).index_copy(0, slots, scores[batch.own])
+        types = torch.zeros_like(batch.cells) if batch.types is None else batch.types
+        own_scores = scores[torch.arange(len(types), device=types.device), types]
+        return self.pooling(own_scores[batch.own], slots, n_cases)[:, None]
 
 
 def mean_over_senders(values: Tensor, graph: CellGraph | None) -> Tensor:

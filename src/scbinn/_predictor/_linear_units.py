@@ -12,11 +12,11 @@ from scbinn._priors import Hierarchy
 from scbinn.nn import _ops
 from scbinn.nn._pattern import Pattern
 
-from ._linear_path import LinearPath, over_hops
+from ._linear_path import LinearPath
 
 
 def linear_units(path: LinearPath, hierarchy: Hierarchy, level: int, spread: float) -> Callable[[BranchBatch], Tensor]:
-    """Return a function for (cells x units): what each unit of a level adds to the log-odds, the value or the risk."""
+    """Return a function for (cells x scales x units): what a level's units add to the log-odds, value or risk."""
     reach = hierarchy.reaches()[level - 1].sorted_indices()
     units, features = reach.nonzero()
     n_outputs = path.bias.shape[1]
@@ -30,9 +30,10 @@ def linear_units(path: LinearPath, hierarchy: Hierarchy, level: int, spread: flo
     def values(batch: BranchBatch) -> Tensor:
         variants = (_ops.linear(batch.x, pattern, weights) for weights in by_variant)
         if path.pooling is None:
-            return over_hops(list(variants), batch.graph)
+            return torch.stack(list(variants), dim=1)
         types = torch.zeros_like(batch.cells) if batch.types is None else batch.types
-        return sum((variant * (types == code)[:, None] for code, variant in enumerate(variants)), torch.zeros(()))
+        by_type = (variant * (types == code)[:, None] for code, variant in enumerate(variants))
+        return sum(by_type, torch.zeros(()))[:, None]
 
     return values
 

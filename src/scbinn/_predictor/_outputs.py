@@ -1,14 +1,18 @@
 """A predictor's outputs from the genes, with batches aligned or not, and with features imputed or not."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from scbinn._batching import Batches, LoadedData
+from scbinn._batching import Batch, Batches, LoadedData
 from scbinn._data import LowRank, Preprocessor
 
-from ._network import outputs_of
+from ._architecture import NETWORK
+from ._network import Network
 from ._predictor import Predictor
 
 
@@ -20,6 +24,39 @@ class GeneOutputs(NamedTuple):
 
     aligned: np.ndarray
     unaligned: np.ndarray | None = None
+
+
+def gathered(compute: Callable[[Batch], dict[str, Tensor]], batches: Batches, n_cases: int) -> dict[str, Tensor]:
+    """Join what is computed for each batch's cases, with zeros for the others."""
+    of_all: dict[str, Tensor] = {}
+    for batch in batches:
+        for name, part in compute(batch).items():
+            if name not in of_all:
+                of_all[name] = part.new_zeros(n_cases, *part.shape[1:])
+            of_all[name][batch.cases.to(part.device)] = part
+    return of_all
+
+
+@torch.no_grad()
+def outputs_of(predictor: Predictor, batches: Batches, n_cases: int) -> np.ndarray:
+    """Return (cases x outputs), with NaN for the cases that the batches lack."""
+    predictor.eval()
+    parts = gathered(lambda batch: predictor(batch.to(predictor.device)), batches, n_cases)
+    if not parts:
+        return np.full((n_cases, predictor.n_outputs), np.nan)
+    return _where_loaded(predictor.add_up(predictor.mixed(parts, batches.neighborhoods)), batches)
+
+
+@torch.no_grad()
+def network_outputs(network: Network, batches: Batches, n_cases: int) -> np.ndarray:
+    """Do the same for a network alone."""
+    network.eval()
+    parts = gathered(lambda batch: {NETWORK: network.by_case(batch.to(network.device))}, batches, n_cases)
+    return _where_loaded(network.finish(network.mixed(parts[NETWORK], batches.neighborhoods.get(NETWORK))), batches)
+
+
+def _where_loaded(outputs: Tensor, batches: Batches) -> np.ndarray:
+    return np.where(batches.has_cases(len(outputs))[:, None], outputs.cpu().double().numpy(), np.nan)
 
 
 def gene_outputs(

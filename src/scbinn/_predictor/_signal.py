@@ -52,7 +52,7 @@ class Signal:
         all_gains = [np.empty((0, n_features))]
         all_reliabilities = [np.empty((0, n_features))]
         squared_gap = 1e-300
-        for name, (means, sizes) in class_means.items():
+        for name, (means, sizes, _) in class_means.items():
             is_present = sizes.any(axis=1)
             shares = sizes[is_present] / sizes[is_present].sum(axis=1, keepdims=True)
             type_means = np.einsum("ct,ctf->tf", sizes, means) / np.maximum(sizes.sum(axis=0), 1e-30)[:, None]
@@ -100,9 +100,10 @@ class Signal:
         by_cell = np.ones(dataset.n_cells)
         for columns, is_measured in zip(zscores.columns.values(), zscores.measured.T, strict=True):
             by_cell -= ~is_measured * by_feature[columns].sum()
+        section_of = self.preprocessor.sections(dataset)
         for modality, depth in self.preprocessor.depths.items():
             matrix = dataset.matrices[modality]
-            change = depth_sensitivity(matrix, self.preprocessor.scalers[modality], depth, dataset.n_cells)
+            change = depth_sensitivity(matrix, self.preprocessor.scalers[modality], depth, dataset.n_cells, section_of)
             by_cell += change.factors @ (change.loadings @ by_feature[zscores.columns[modality]])
         by_case = np.bincount(dataset.case_of, by_cell * dataset.cell_weights(coverage.is_read))
         return (by_case * self.on_panel(dataset)).clip(0.05, 2)

@@ -70,9 +70,16 @@ def activities(predictor: Predictor, loaded: LoadedData, level: int, columns: Ma
     blocks = table.split([len(branch_titles) for branch_titles in columns.values()], dim=1)
     for name, block in zip(columns, blocks, strict=True):
         units = _units(predictor, name, level)
+        neighborhoods = loaded.batches.neighborhoods.get(name) if predictor.network is None else None
+        by_scale = (
+            block[:, None]
+            if neighborhoods is None
+            else block.new_zeros(len(block), 1 + len(neighborhoods.hops), block.shape[1])
+        )
         for cpu_batch in loaded.batches.of_branch(name):
-            activations = units(cpu_batch.to(predictor.device)).cpu()
-            block[cpu_batch.cells[cpu_batch.own]] = activations[cpu_batch.own]
+            by_scale[cpu_batch.cells[cpu_batch.own]] = units(cpu_batch.to(predictor.device)).cpu()[cpu_batch.own]
+        if neighborhoods is not None:
+            block[neighborhoods.cells] = neighborhoods.combined(by_scale)[neighborhoods.cells]
     return pd.DataFrame(table.numpy(), index=loaded.dataset.cell_names, columns=slots.column_names(titles), copy=False)
 
 
@@ -104,4 +111,4 @@ def _units(predictor: Predictor, name: str, level: int) -> Callable[[BranchBatch
         hierarchy = predictor.architecture.branches[name].hierarchy
         return linear_units(predictor.linear_paths[name], hierarchy, level, predictor.output_scale.spread)
     encoder = predictor.network.encoder(name)
-    return lambda batch: encoder.levels(batch.x, batch.graph)[level - 1]
+    return lambda batch: encoder.levels(batch.x, batch.graph)[level - 1][:, None]

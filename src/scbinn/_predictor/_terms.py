@@ -8,7 +8,10 @@ import numpy as np
 
 
 class Coefficients(NamedTuple):
-    """(columns x variants x outputs) of `weights` and (variants x outputs) of `bias`, as in `LinearPath`."""
+    """(columns x variants x outputs) of `weights` and (variants x outputs) of `bias`, as in `LinearPath`.
+
+    Any columns after the features are its `arrangement`.
+    """
 
     weights: np.ndarray
     bias: np.ndarray

@@ -39,8 +39,12 @@ _OF_BRANCH = {
     "pool.hidden.bias": "pools.{}.score.0.bias",
     "pool.output.weight": "pools.{}.score.2.weight",
 }
-_OF_LINEAR_PATH = {name: name for name in ["coefficients", "bias", "noise", "routes"]}
+_OF_LINEAR_PATH = {name: name for name in ["coefficients", "bias", "arrangement", "noise", "routes"]}
 _OF_NETWORK = {
+    "scales.weight": "scales.weight",
+    "scales.bias": "scales.bias",
+    "scales.centre": "scales.centre",
+    "scales.output.weight": "scales.output.weight",
     "fusion.absence": "fusion.absence",
     "fusion.hidden.weight": "fusion.hidden.weight",
     "fusion.hidden.bias": "fusion.hidden.bias",
@@ -52,6 +56,7 @@ _OF_PREDICTOR = {
     "linear.nonlinear_weight": "network_weight",
     "centre": "centre",
     "spread": "spread",
+    "shift": "shift",
 }
 
 
@@ -89,11 +94,13 @@ def _possible_paths(predictor: Predictor) -> Iterator[tuple[str, str]]:
     yield from _OF_PREDICTOR.items()
     for name, path in _OF_NETWORK.items():
         yield name, f"network.{path}"
-    for branch, (_, hierarchy) in enumerate(predictor.architecture.branches.values()):
+    for branch, (encoder, hierarchy) in enumerate(predictor.architecture.branches.values()):
+        layer_paths = list(encoder.conv.state_dict()) if callable(encoder.conv) else []  # The layer names its own.
+        of_layer = {f"propagation.layer.{path}": f"propagation.layer.{path}" for path in layer_paths}
         for name, path in _OF_BRANCH.items():
             yield f"branch{branch}.{name}", f"network.{path.format(branch)}"
         for name, path in _OF_LINEAR_PATH.items():
             yield f"linear.branch{branch}.{name}", f"paths.{branch}.{path}"
         for block in range(hierarchy.n_levels):
-            for name, path in _OF_BLOCK.items():
+            for name, path in (_OF_BLOCK | of_layer).items():
                 yield f"branch{branch}.block{block}.{name}", f"network.encoders.{branch}.blocks.{block}.{path}"

@@ -81,8 +81,10 @@ def _gains(
     residuals = np.zeros((dataset.n_cases, network.n_outputs))
     residuals[cases] = loss.residuals(loss.chance)
     gains = np.zeros((replicates.max() + 1, estimator.architecture.n_features))
+    architecture = estimator.architecture
     for replicate in np.unique(replicates[rows]):
         is_member = rows & (replicates == replicate)
-        for batch in estimator.load(dataset, is_member).batches:
-            gains[replicate] += feature_gains(network, batch, residuals) / is_member.sum()
+        batches = estimator.load(dataset, is_member).batches
+        for batch in batches.each_alone(dataset.graph, architecture.state_hops, is_tissue=architecture.is_tissue):
+            gains[replicate] += feature_gains(network, batch, residuals * is_member[:, None]) / is_member.sum()
     return {"gains": gains}

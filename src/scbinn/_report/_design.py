@@ -77,7 +77,7 @@ class Design:
         if independent_rows or dataset.pooled or dataset.targets.groups is not None:
             with quietly():
                 replicate_unit(data, dataset, independent_rows)
-        elif doubt := doubt_about_rows(data, dataset, _in_pathway(architecture)):
+        elif doubt := doubt_about_rows(data, dataset, architecture.in_pathway):
             obstacle = (
                 f"The setup does not say which rows belong to one donor, and they may not be independent: {doubt}. "
                 "Counted as replicates, cells of one donor make even a meaningless label significant. Pass group_key= "
@@ -139,10 +139,6 @@ class Design:
         labels = pd.Series(self.dataset.targets.values[self.dataset.case_of])
         cell_types = plain(self.dataset.annotations[key]).reset_index(drop=True)
         return None if determines(cell_types, labels) and self.setup.time_key is None else key
-
-
-def _in_pathway(architecture: Architecture) -> np.ndarray:
-    return np.logical_or.reduce([hierarchy.pathway_counts() > 0 for _, hierarchy in architecture.branches.values()])
 
 
 def _finds_groups(data: Data, setup: Setup) -> bool:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from scbinn import get, pl
 from scbinn._anndata.access import Data, obs_column
-from scbinn._anndata.slots import ABUNDANCE, column_names
+from scbinn._anndata.slots import OF_CELL_TYPES, column_names
 from scbinn._checks import find_coordinates
 from scbinn.get._findings import findings_of
 from scbinn.pl._sections import coordinates, section_key
@@ -127,7 +127,7 @@ def _tissue(data: Data, analysis: Analysis, spatial_key: str) -> list[Image]:
         caption = f"What was predicted while each group was held out. Places without a label are grey.{remark}"
         images.append(_image(draw(color=_add_held_out(data, analysis)), caption, "png"))
     if analysis.explained is not None:
-        terms = get.attributions(data, key=KEY).query("annotated").drop(ABUNDANCE, errors="ignore")
+        terms = get.attributions(data, key=KEY).query("annotated").drop(list(OF_CELL_TYPES), errors="ignore")
         caption = f"Where the pathway that the model relies on most adds to its prediction.{remark}"
         images.extend(_image(draw(term), caption, "png") for term in terms.index[:1])
     return images

@@ -2,11 +2,11 @@
 
 import platform
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
 from scbinn._encoder import Encoder
+from scbinn._estimators import spelled_out
 from scbinn.pl._style import METRIC_NAMES
 
 from ._analysis import MODEL, Analysis
@@ -104,8 +104,9 @@ def _testing(analysis: Analysis) -> list[str]:
 
 def _settings(analysis: Analysis, arguments: Mapping[str, Any]) -> list[str]:
     settings = [f"{name}={value}" for name, value in arguments.items()]
-    defaults = asdict(Encoder(conv="gcn" if analysis.design.setup.graph_key else None))
-    for name, branch in analysis.design.architecture.branches.items():
-        changed = {field: value for field, value in asdict(branch.encoder).items() if value != defaults[field]}
-        settings += [f"{field}={value} in “{name}”" for field, value in changed.items() if value != "auto"]
+    architecture = analysis.design.architecture
+    defaults = vars(spelled_out(Encoder(), analysis.design.setup, is_tissue=architecture.is_tissue))
+    for name, branch in architecture.branches.items():
+        changed = {field: value for field, value in vars(branch.encoder).items() if value != defaults[field]}
+        settings += [f"{field}={value} in “{name}”" for field, value in changed.items()]
     return settings

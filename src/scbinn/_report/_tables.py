@@ -20,7 +20,7 @@ _MODELS = {
     MODEL: "The pathway network",
     "Ridge": "A linear model of all genes",
     "Lasso": "A linear model of a few genes",
-    "Ridge, graph-averaged": "Ridge, after averaging over neighbours",
+    "Ridge, multi-scale": "Ridge, with means over near and far neighbours",
     "Pathway scores": "A linear model of pathway scores",
     "Depth": "The total signal alone, such as sequencing depth",
     "Cell count": "The number of cells, without any gene",

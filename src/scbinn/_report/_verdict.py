@@ -47,7 +47,9 @@ def _headline(analysis: Analysis) -> str:
         return f"The mix of cell types is associated with {label}, but no pathway stands out."
     if analysis.genes_predict:
         pathways = "no pathway stands out" if analysis.rankings else "pathways could not be tested"
-        return f"The genes predict {label}, but {pathways}."
+        is_arranged = analysis.design.architecture.reads_arrangement
+        predictors = "The genes or the arrangement of cell types" if is_arranged else "The genes"
+        return f"{predictors} predict {label}, but {pathways}."
     return "Nothing was found." if analysis.rankings else "Nothing was found: pathways could not be tested."
 
 

@@ -3,8 +3,9 @@
 from scbinn._anndata.labels import Label
 from scbinn._data import Dataset
 
-from ._classification import Classification, CrossEntropy
+from ._classification import FEW_CELLS, Classification, CrossEntropy
 from ._ordinal import Ordinal
+from ._rates import call_rates
 from ._regression import Regression
 from ._survival import Survival
 from ._task import ClassWeight, Objective, OutputScale, Task

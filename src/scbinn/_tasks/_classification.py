@@ -16,6 +16,8 @@ from ._rates import CallRates, area_under_roc, call_rates
 from ._scoring_rules import balanced_brier_score, balanced_log_loss
 from ._task import ClassWeight, Objective, OutputScale, Task, check_class_weight
 
+FEW_CELLS = 1000  # Among fewer, a handful with a whole class's weight would steer the fit.
+
 
 class CrossEntropy(Objective):
     """Cross-entropy with a weight by class: `-sum_i w[y_i] * log softmax(logits_i)[y_i]`.
@@ -91,6 +93,12 @@ class Classification(Task):
     def case_weights(self, targets: Targets, training: np.ndarray, class_weight: ClassWeight) -> np.ndarray:
         codes = targets.values[training & targets.known].astype(int)
         return self._class_weights(targets, training, class_weight)[codes]
+
+    def learned_prior(self, targets: Targets, training: np.ndarray, class_weight: ClassWeight) -> np.ndarray | None:
+        if class_weight != "auto" or not targets.follows_shares:
+            return None
+        weights = np.maximum(self._class_sizes(targets, training), 1) * self._class_weights(targets, training, "auto")
+        return weights / weights.sum()
 
     def working_responses(
         self, targets: Targets, rows: np.ndarray, class_weight: ClassWeight
@@ -183,6 +191,7 @@ class Classification(Task):
         return label if isinstance(label, str) else f"{self.labels_key} = {label}"
 
     def explained(self, outputs: Tensor, target: int, scale: OutputScale) -> Tensor:
+        outputs = outputs + outputs.new_tensor(scale.shift)
         others = torch.arange(outputs.shape[1], device=outputs.device) != target
         return outputs[:, target] - outputs[:, others].logsumexp(dim=1)
 
@@ -206,8 +215,11 @@ class Classification(Task):
 
     def _class_weights(self, targets: Targets, training: np.ndarray, class_weight: ClassWeight) -> np.ndarray:
         check_class_weight(class_weight)
-        if class_weight == "balanced":
-            sizes = self._class_sizes(targets, training)
+        sizes = self._class_sizes(targets, training)
+        if class_weight == "auto" and targets.follows_shares and sizes.sum() < FEW_CELLS:
+            weights = 1 / np.sqrt(np.maximum(sizes, 1))
+            return weights * max(sizes.sum(), 1) / max(sizes @ weights, 1e-30)
+        if class_weight in ("auto", "balanced"):
             return np.where(sizes, sizes.mean() / np.maximum(sizes, 1), 1)
         weights = np.ones(len(self.classes))
         if isinstance(class_weight, Mapping):

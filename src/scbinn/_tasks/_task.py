@@ -10,20 +10,25 @@ import torch
 from torch import Tensor
 
 from scbinn._anndata.labels import Label
+from scbinn._base.class_priors import without_priors
 from scbinn._data import Targets, TaskName
 
-ClassWeight = Literal["balanced"] | Mapping[Label, float] | None
+ClassWeight = Literal["auto", "balanced"] | Mapping[Label, float] | None
 
 
 class OutputScale(NamedTuple):
-    """Takes what a model computes into the labels' units, as `centre + spread * output`."""
+    """Takes what a model computes into the labels' units, as `centre + spread * output + shift`.
+
+    The `shift` is by class, and says how common each is.
+    """
 
     centre: float = 0.0
     spread: float = 1.0
+    shift: np.ndarray | float = 0.0
 
     def __call__(self, outputs: np.ndarray) -> np.ndarray:
         """Scale some outputs."""
-        return outputs * self.spread + self.centre
+        return outputs * self.spread + self.centre + self.shift
 
 
 class Objective(ABC):
@@ -98,6 +103,10 @@ class Task(ABC):
         if isinstance(class_weight, Mapping) and class_weight:
             raise ValueError(f"class_weight names {next(iter(class_weight))!r}, which is not one of the classes: none.")
         return np.ones((training & targets.known).sum())
+
+    def learned_prior(self, targets: Targets, training: np.ndarray, class_weight: ClassWeight) -> np.ndarray | None:
+        """Return the classes' shares of the training weight, if a model is to follow how common they are."""
+        return None
 
     def residuals(self, targets: Targets, rows: np.ndarray) -> np.ndarray:
         """Return (cases x outputs): how some cases' labels differ from what is expected without features, else 0."""
@@ -183,13 +192,18 @@ class Task(ABC):
         predictions: np.ndarray,
         positive: int,
         names: Iterable[str] | None = None,
+        priors: np.ndarray | None = None,
     ) -> dict[str, Any]:
         """Score the predictions for a list of labelled held-out `cases`. Of two classes, `positive` is scored.
 
         Returns the `metrics`, whether all predictions `collapsed` to one, and a `note` on why a score is NaN. Or only
-        those of them that have some `names`.
+        those of them that have some `names`. Scoring rules weigh all classes alike, so they judge probabilities
+        without any `priors` that those were made under.
         """
         scores = self._scores(targets, training, cases, predictions, positive)
+        if priors is not None:
+            evened = self._scores(targets, training, cases, without_priors(predictions, priors), positive)
+            scores |= {rule: evened[rule] for rule in ["log_loss", "brier"]}
         return {name: scores[name]() for name in names or [*self.metrics, "collapsed", "note"]}
 
     @abstractmethod
@@ -260,5 +274,5 @@ def is_constant(predictions: np.ndarray) -> bool:
 
 def check_class_weight(class_weight: object) -> None:
     """Refuse what is no way to weigh classes."""
-    if class_weight is not None and class_weight != "balanced" and not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight={class_weight!r} must be 'balanced', None, or a weight by class.")
+    if class_weight is not None and class_weight not in ("auto", "balanced") and not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight={class_weight!r} must be 'auto', 'balanced', None, or a weight by class.")

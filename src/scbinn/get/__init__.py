@@ -1,9 +1,10 @@
 """Read what scbinn stored, as tidy tables."""
 
-from ._attributions import attributions, attributions_by_modality
+from ._attributions import attributions, attributions_by_modality, scales
 from ._branches import branches
 from ._calibration import calibration
 from ._cell_scores import cell_scores
+from ._confusion import confusion
 from ._curves import precision_recall, roc
 from ._flows import flows
 from ._groups import attributions_by
@@ -19,6 +20,7 @@ __all__ = [
     "branches",
     "calibration",
     "cell_scores",
+    "confusion",
     "flows",
     "kaplan_meier",
     "mapping",
@@ -28,5 +30,6 @@ __all__ = [
     "precision_recall",
     "pyg_data",
     "roc",
+    "scales",
     "terms",
 ]

@@ -6,7 +6,7 @@ from scbinn._attribution import enrichment, upwards
 from scbinn._base.arguments import check_choice
 
 from ._order import best_first
-from ._stored import annotated_ids, read_branches, summed
+from ._stored import annotated_ids, read_attribution, read_branches, summed
 
 
 def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: str = slots.RESULTS) -> pd.DataFrame:
@@ -33,7 +33,8 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     those go one way. Each level's scores add up to the mean change in output from the reference.
 
     With a linear path, terms are in order of `enrichment`: by how many standard deviations the score exceeds that of as
-    many average genes. A pooled model also has a row "(abundance)" for the shares of cell types, which is no pathway.
+    many average genes. A pooled model also has a row "(abundance)" for the shares of cell types and, with a
+    spatial graph, "(arrangement)" for their contacts. Those are no pathways.
 
     Examples
     --------
@@ -60,6 +61,41 @@ def attributions(data: Data, *, level: int = 1, branch: str | None = None, key: 
     if level == 0 or ranked["shift"].notna().any():
         columns.append("shift")
     return ranked.set_index("id")[columns]
+
+
+def scales(data: Data, *, level: int = 1, key: str = slots.RESULTS) -> pd.DataFrame:
+    """Tell where each pathway or gene acts from: the cell itself, or its neighbours at each scale.
+
+    Parameters
+    ----------
+    data
+        Has been through `tl.attribute` with `neighbors=True`.
+    level, key
+        As in `attributions`. The level is 0 or 1.
+
+    Returns
+    -------
+    The rows of `attributions` that have per-cell scores, with `name`, `annotated`, and what each adds to the mean cell
+    of the target from its `own` cell and from its `neighbors`. Further columns split the latter by scale, as in
+    "6 hops". What the blocks of a graph operator pass on has no one scale, and is under "messages".
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate("niche", n_donors=4, n_cells=40, n_genes=60)
+    >>> sb.pp.pathway_masks(adata, min_genes=5)
+    >>> sb.pp.spatial_neighbors(adata, library_key="donor")
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", group_key="donor", graph_key="spatial")
+    >>> sb.tl.attribute(adata, sb.tl.train(adata), target="case", neighbors=True)
+    >>> list(sb.get.scales(adata))
+    ['name', 'annotated', 'own', 'neighbors', '1 hop', '6 hops', '36 hops']
+    """
+    check_choice("level", level, [0, 1])
+    table = read_attribution(data, key).get("scales")
+    if table is None:
+        raise KeyError(f"The attributions {key!r} are not split by sender. Run sb.tl.attribute with neighbors=True.")
+    by_id = table[table["level"] == level].drop(columns="level").astype({"id": str}).set_index("id")
+    return attributions(data, level=level, key=key)[["name", "annotated"]].join(by_id, how="inner")
 
 
 def attributions_by_modality(

@@ -21,8 +21,8 @@ def branches(model: "BINN") -> pd.DataFrame:
 
     Returns
     -------
-    A row per branch: the `cells` that it reads, in words; its encoder's `mask_key`, `mask`, `conv`, `n_heads` and
-    `linear_path`; `n_features`; the `widths` of its levels, for one head; whether the model has a `network`;
+    A row per branch: the `cells` that it reads, in words; its encoder's `mask_key`, `mask`, `conv`, `hops`, `n_heads`
+    and `linear_path`; `n_features`; the `widths` of its levels, for one head; whether the model has a `network`;
     `n_embedding`, which is missing if there is nothing to fuse; and `pool`, which is missing unless cells are pooled
     into samples. A linear model has no `conv`, and pools by the mean.
 
@@ -47,7 +47,9 @@ def branches(model: "BINN") -> pd.DataFrame:
             encoder = replace(encoder, conv=None, n_heads=1, pool="mean")
         rows[name] = {
             "cells": cells_in_words(encoder.cells) or ("all cells" if is_pooled else "all rows"),
-            **{field: getattr(encoder, field) for field in ["mask_key", "mask", "conv", "n_heads", "linear_path"]},
+            **{field: getattr(encoder, field) for field in ["mask_key", "mask"]},
+            "conv": encoder.conv_name,
+            **{field: getattr(encoder, field) for field in ["hops", "n_heads", "linear_path"]},
             "n_features": np.count_nonzero(hierarchy.is_wired()),
             "widths": tuple(mask.shape[0] for mask in hierarchy.masks),
             "network": network is not None,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from scbinn._anndata.labels import Label, class_index
 from scbinn._base.arguments import check_count, chosen
+from scbinn._base.class_priors import priors_of, without_priors
 from scbinn._base.hazards import fit_cox
 from scbinn._evaluation import CrossValidation, best_first, check_results
 
@@ -49,8 +50,9 @@ def calibration(
         Bins hold equal shares of the cases, by weight. Equal predictions share a bin, so there may be fewer. By default
         one for every 10 cases or events, and from 2 to 10. Unequal weights count as fewer cases.
     balanced
-        Whether each class weighs the same, as in `log_loss`, `brier` and training under `class_weight="balanced"`. Pass
-        `False` to judge probabilities against the classes' frequencies in these data. The scores stay as they are.
+        Whether each class weighs the same, as in `log_loss` and `brier`. Probabilities that follow the classes' shares
+        are then converted to equal ones. Pass `False` to judge them as they are, against the classes' frequencies in
+        these data. The scores stay as they are.
 
     Returns
     -------
@@ -114,6 +116,8 @@ def _class_curve(
         raise ValueError(f"No fold both trains on {subject} and holds it out, so there is no curve.")
     codes = pd.Index(classes).get_indexer(predictions["label"])
     probabilities = predictions[[f"p({label})" for label in classes]].to_numpy(float)
+    if balanced and (priors := priors_of(predictions, classes)) is not None:
+        probabilities = without_priors(probabilities, priors)
     asked = probabilities.argmax(axis=1)
     if target is not None:
         asked[:] = classes.index(target)

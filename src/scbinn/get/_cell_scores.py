@@ -33,7 +33,7 @@ def cell_scores(
         As in `attributions`.
     part
         By default a cell's row is what it sends, to itself and its neighbours. "own" and "neighbors" split its own
-        output instead, by where that came from. They need `tl.attribute(neighbors=True)`, and are for level 1.
+        output instead, by where that came from. They need `tl.attribute(neighbors=True)`, and level 0 or 1.
 
     Returns
     -------

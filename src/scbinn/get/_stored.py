@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scbinn._anndata.access import Data, check_data, lookup
-from scbinn._anndata.slots import ABUNDANCE, ABUNDANCE_NAME, ATTRIBUTION, cells_mark, column_names, read_record
+from scbinn._anndata.slots import ATTRIBUTION, OF_CELL_TYPES, cells_mark, column_names, read_record
 from scbinn._base.arguments import check_choice, listed
 from scbinn._base.messages import logger
 
@@ -74,13 +74,15 @@ def read_scores(
     units = read_units(data, level, key)
     _warn_if_retrained(read_params(data, key), key)
     check_choice("part", part, [None, "own", "neighbors"])
-    if part and level != 1:
-        raise ValueError(f"part={part!r} is kept for level=1 only, and not for level={level}.")
-    if part and f"{key}_{part}" not in data.obsm:
-        raise KeyError(f"part={part!r} needs obsm['{key}_{part}']. Run sb.tl.attribute with neighbors=True.")
-    frame = read_frame(data, key, part or f"level{level}")
-    if level == 0 and ABUNDANCE in frame:  # A cell has one score for its type, in place of all types' shares.
-        units.loc[ABUNDANCE] = {"name": ABUNDANCE_NAME, "annotated": True}
+    if part and level > 1:
+        raise ValueError(f"part={part!r} is kept for the levels 0 and 1 only, and not for level={level}.")
+    name = f"level{level}" if part is None else [f"{part}_level0", part][level]
+    if part and f"{key}_{name}" not in data.obsm:
+        raise KeyError(f"part={part!r} needs obsm['{key}_{name}']. Run sb.tl.attribute with neighbors=True.")
+    frame = read_frame(data, key, name)
+    for kind, title in OF_CELL_TYPES.items():
+        if level == 0 and kind in frame:  # A cell has one score of each kind, in place of all types' or pairs'.
+            units.loc[kind] = {"name": title, "annotated": True}
     columns = pd.Series(frame.columns.get_indexer(column_names(units.index)), units.index)
     if terms is None:
         columns = columns[columns >= 0]
@@ -88,8 +90,8 @@ def read_scores(
         nodes = _record(data, key)["scores"]
         columns = columns[listed(find_term(nodes, term, level) for term in listed(terms))]
     if (columns < 0).any():
-        if str(columns.idxmin()).startswith(ABUNDANCE):
-            raise KeyError(f"The shares of all cell types have one per-cell score: {ABUNDANCE_NAME!r}, at level=1.")
+        if title := OF_CELL_TYPES.get(str(columns.idxmin()).partition(":")[0], ""):
+            raise KeyError(f"All cell types together have one per-cell score: {title!r}, at level=1.")
         raise KeyError(
             f"{units['name'][columns.idxmin()]!r} has no per-cell scores, which are kept for the strongest only. "
             f"Run sb.tl.attribute with more {'n_units' if level else 'features'}=."

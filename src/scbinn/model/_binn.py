@@ -140,7 +140,7 @@ class BINN(ScviModel):
             The layer to read in place of X.
         graph_key
             A graph as scbinn, scanpy or squidpy name it ("spatial", "knn", "neighbors"), or a key of `obsp`.
-            Every positive entry is an edge, and its weight is ignored.
+            Every positive entry is an edge. Its weight counts at the scales of a spatial graph, and else is ignored.
         group_key
             The column of `obs`, such as the patient, whose groups are never split between training and validation.
         sample_key
@@ -363,7 +363,9 @@ class BINN(ScviModel):
         logit_penalty
             The weight of the logits' variance in the loss, which keeps the network from being surer than it can be.
         class_weight
-            "balanced" gives each class the same weight in the loss, `None` each row. Or a weight by class.
+            "balanced" gives each class the same weight in the loss, `None` each row. Or a weight by class. "auto" is
+            "balanced" for labels of donors or patients. For those of cells, predictions then follow how common the
+            classes are, as far as held-out cells show that this loses no rare one.
         n_top_features
             How many features of each modality to keep, or a number by modality. They are chosen on the training
             labels, by chi-squared where values allow, and else by the F statistic.

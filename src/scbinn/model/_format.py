@@ -12,7 +12,6 @@ from scbinn._base.store import FolderFormat
 from scbinn._base.versions import Record, restore
 from scbinn._compose import BatchLevels, Offsets
 from scbinn._data import BatchShifts, CovariateTerm, FactorModel, Features, Preprocessor, Scaler, Setup, ValueProfile
-from scbinn._encoder import Encoder
 from scbinn._estimators import BINNEstimator
 from scbinn._learners import FitOptions
 from scbinn._predictor import (
@@ -28,6 +27,7 @@ from scbinn._predictor import (
 from scbinn._priors import Hierarchy, boolean_matrix
 from scbinn._tasks import make_task
 
+from ._layers import flatten_encoder, restore_encoder
 from ._records import Arrays, flatten_part, flatten_table, restore_part, restore_table
 from ._upgrades import UPGRADES, hash_of_weights
 
@@ -70,6 +70,7 @@ def save_estimator(estimator: BINNEstimator, folder: FilePath, *, overwrite: boo
         "degree": estimator.degree,
         "history": None if history is None else history.reset_index().replace(np.nan, None).to_dict("list"),
         "needs_network": architecture.needs_network,
+        "is_tissue": architecture.is_tissue,
         "fingerprint": weights_fingerprint(estimator),
         "held_out": flatten_table(estimator.held_out),
         "covariates": [asdict(term) for term in preprocessor.terms],
@@ -98,22 +99,30 @@ def load_estimator(folder: FilePath) -> BINNEstimator:
     for place, entry in enumerate(record["branches"]):
         name = entry["name"]
         prefix = f"branch{place}"
-        encoder = restore(Encoder, entry["encoder"])
+        encoder = restore_encoder(entry["encoder"])
         prior = trained = _restore_hierarchy(entry["prior"], f"{prefix}.prior", arrays, n_features)
         if "trained" in entry:
             trained = _restore_hierarchy(entry["trained"], f"{prefix}.trained", arrays, n_features)
         prior_branches[name] = Branch(encoder, prior)
         trained_branches[name] = Branch(encoder, trained)
-        class_means[name] = ClassMeans(arrays[f"{prefix}.class_means"], arrays[f"{prefix}.class_sizes"])
+        class_means[name] = ClassMeans(
+            arrays[f"{prefix}.class_means"], arrays[f"{prefix}.class_sizes"], arrays.get(f"{prefix}.class_contacts")
+        )
 
     options = restore(ModelOptions, record["fusion"])
     architecture = Architecture(
-        features, prior_branches, setup.sample_key is not None, options, record["priors"], record["needs_network"]
+        features,
+        prior_branches,
+        setup.sample_key is not None,
+        options,
+        record["priors"],
+        record["needs_network"],
+        record["is_tissue"],
     )
     estimator = BINNEstimator(architecture, FitOptions(accelerator="cpu"))
     estimator.setup = setup
     estimator.task = make_task(record["task"], setup.labels_key, record["classes"])
-    estimator.preprocessor = _restore_preprocessor(record)
+    estimator.preprocessor = replace(_restore_preprocessor(record), by_section=architecture.reads_regions)
     estimator.offsets = _restore_offsets(record["offsets"], arrays)
     estimator.baseline_hazard = restore_part(BaselineHazard, record["baseline_hazard"], "baseline_hazard", arrays)
     estimator.class_means = class_means
@@ -207,11 +216,17 @@ def _restore_scaler(entry: Record, prefix: str, arrays: Arrays) -> Scaler:
 def _flatten_branch(estimator: BINNEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
     encoder, prior = estimator.architecture.branches[name]
     trained = estimator.predictor.architecture.branches[name].hierarchy
-    entry = {"name": name, "encoder": asdict(encoder), "prior": _flatten_hierarchy(prior, f"{prefix}.prior", arrays)}
+    entry = {
+        "name": name,
+        "encoder": flatten_encoder(encoder),
+        "prior": _flatten_hierarchy(prior, f"{prefix}.prior", arrays),
+    }
     if trained is not prior:
         entry["trained"] = _flatten_hierarchy(trained, f"{prefix}.trained", arrays)
     arrays[f"{prefix}.class_means"] = estimator.class_means[name].means
     arrays[f"{prefix}.class_sizes"] = estimator.class_means[name].sizes
+    if (contacts := estimator.class_means[name].contacts) is not None:
+        arrays[f"{prefix}.class_contacts"] = contacts
     return entry
 
 

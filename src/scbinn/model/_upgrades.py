@@ -68,6 +68,26 @@ def _name_the_weights(record: Record) -> Record:
 
 
 def _from_version_2(record: Record) -> Record:
+    return _unshifted(_with_hops(_without_unused_network(record)))
+
+
+def _unshifted(record: Record) -> Record:
+    """Spell out that no model was shifted towards the classes' shares after its fit."""
+    return record | {"arrays": record["arrays"] | {"network.shift": np.zeros(len(record["classes"]) or 1)}}
+
+
+def _with_hops(record: Record) -> Record:
+    """Spell out that a linear path of cells had a scale for each level, over a cell and its senders in any graph."""
+    branches = []
+    for entry in record["branches"]:
+        encoder = entry["encoder"]
+        has_scales = encoder["conv"] and encoder["linear_path"] and record["setup"]["sample_key"] is None
+        n_hops = max(entry["prior"]["level"]) if has_scales else 0
+        branches.append(entry | {"encoder": encoder | {"hops": list(range(1, n_hops + 1))}})
+    return record | {"branches": branches, "is_tissue": False}
+
+
+def _without_unused_network(record: Record) -> Record:
     """Drop a network that had no part in any prediction. The model keeps the fingerprint that its results name."""
     weights = {name: array for name, array in record["arrays"].items() if name.startswith("network.")}
     encoders = [entry["encoder"] for entry in record["branches"]]

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +10,7 @@ from ._graph import CellGraph, check_edge_index
 from ._reset import reset
 
 _N_TEST_CELLS = 8
+_MAX_REACH = 50
 
 
 class PyGPropagation(nn.Module):
@@ -56,6 +58,28 @@ class PyGPropagation(nn.Module):
         first_nodes = n_cells * torch.arange(n_units, device=h.device)
         copies = (edge_index[:, None] + first_nodes[:, None]).flatten(1)
         return self.layer(h.T.reshape(-1, 1), copies).reshape(n_units, -1).T.contiguous()
+
+
+def settings(layer: nn.Module) -> list:
+    """List what sets a layer apart, of which its `repr` has only some."""
+    parts = [
+        (type(part).__qualname__, {name: value for name, value in vars(part).items() if np.isscalar(value)})
+        for part in layer.modules()
+    ]
+    return [*parts, *layer.state_dict()]
+
+
+@torch.no_grad()
+def reach(layer: nn.Module) -> int:
+    """Count the hops over which a layer passes messages, by how far a NaN spreads along a chain of cells."""
+    links = torch.arange(_MAX_REACH + 2).unfold(0, 2, 1).T
+    h = torch.ones(_MAX_REACH + 2, 1)
+    h[0] = torch.nan
+    propagation = PyGPropagation(copy.deepcopy(layer), 1).cpu().float().eval()
+    is_reached = propagation(h, torch.cat([links, links.flip(0)], dim=1)).isnan()[:, 0]
+    if is_reached[-1]:
+        raise ValueError(f"{type(layer).__name__} reads cells over {_MAX_REACH} hops away, so no batch would be exact.")
+    return int((is_reached * torch.arange(len(h))).max())
 
 
 def _check_keeps_units_apart(propagation: PyGPropagation, n_units: int) -> None:

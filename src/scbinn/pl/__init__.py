@@ -6,6 +6,7 @@ Without an `ax`, a plot gets a figure of its own, whose `savefig` keeps text edi
 from ._attribution import attribution
 from ._branches import branches
 from ._calibration import calibration
+from ._confusion import confusion
 from ._curves import precision_recall, roc
 from ._cv_scores import cv_scores
 from ._cv_table import cv_table
@@ -22,6 +23,7 @@ __all__ = [
     "attribution",
     "branches",
     "calibration",
+    "confusion",
     "cv_scores",
     "cv_table",
     "dotplot",

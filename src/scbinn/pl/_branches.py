@@ -92,13 +92,18 @@ def _stages(table: pd.DataFrame, *, in_brief: bool) -> pd.DataFrame:
 
 def _caption(branch: pd.Series, n_characters: int, *, is_linear: bool) -> str:
     mask = f"{branch['mask_key']} mask" + ("" if branch["mask"] == "prior" else f" ({branch['mask']})")
-    operator = "no graph" if pd.isna(branch["conv"]) else branch["conv"].upper()
+    scales = [f"means over {', '.join(map(str, branch['hops']))} hops"] if branch["hops"] else []
+    operator = next(iter(scales), "no graph")
+    if pd.notna(branch["conv"]):
+        operator = branch["conv"].upper() if branch["conv"].islower() else branch["conv"]
     heads = f", {branch['n_heads']} heads" if branch["n_heads"] > 1 else ""
     parts = [branch["cells"], f"{mask} · {operator}{heads}"]
     if is_linear:
-        parts = [branch["cells"], mask, "a linear model"]
+        parts = [branch["cells"], mask, *scales, "a linear model"]
     elif branch["linear_path"]:
-        parts.append("linear path beside it")
+        parts.append(
+            "linear path beside it" + ("" if pd.isna(branch["conv"]) else "".join(f", {each}" for each in scales))
+        )
     lines = [" · ".join(parts)] if len(" · ".join(parts)) <= n_characters else parts
     return "\n".join(wrapped(line, n_characters, 2) for line in lines)
 
@@ -109,6 +114,8 @@ def _ending(model: "BINN") -> tuple[str, str]:
     setup = model.registry["setup_args"]
     if network is None:
         joint = "Weighted\nsum"
+    elif network.scales is not None:
+        joint = f"{len(network.scales.centre)} cell states\nat {len(network.scales.weight)} scales\n+ MLP"
     elif network.fusion is not None:
         joint = f"Fusion MLP\n{network.fusion.hidden.out_features:,} hidden"
     else:

@@ -78,8 +78,8 @@ def attribute(
         For "shap": how many of those cells each cell is compared with, and the seed of that choice, as in
         `model.BINN.train`.
     neighbors
-        Whether to also split each cell's own output into what its features and its neighbours' add, by level-1 unit.
-        This costs about as much as 50 attributions.
+        Whether to also split each cell's own output into what its features and its neighbours' add, by feature and by
+        level-1 unit. `get.scales` then tells how far off they act. This costs about as much as 50 attributions.
     features
         Which features get a column of per-cell scores: their names, or that many of the strongest. By default
         1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
@@ -96,8 +96,9 @@ def attribute(
     summaries behind `get.attributions` and `get.flows` to `uns[key + "_attribution"]`. The summaries explain the cells
     or samples labelled as the target or, if there are none, those predicted as it. Per-cell scores cover all cells.
 
-    `neighbors` adds `obsm[key + "_own"]` and `obsm[key + "_neighbors"]`. A GAT's attention goes to
-    `obsp[key + "_attention1"]` and up, with the branch's name appended if there are several.
+    `neighbors` adds `obsm[key + "_own"]` and `obsm[key + "_neighbors"]` for level 1, and the same with "_level0" for
+    the features. A GAT's attention goes to `obsp[key + "_attention1"]` and up, with the branch's name appended if there
+    are several.
 
     Examples
     --------
@@ -158,7 +159,7 @@ def attribute(
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
         scores = attribution.scores.merge(attribution.shifts, how="left")
-        frames = _attribution.cell_scores(attribution, limits, neighbors=neighbors, n_steps=n_steps)
+        frames, scales = _attribution.cell_scores(attribution, limits, neighbors=neighbors, n_steps=n_steps)
         graphs = _attribution.attention_graphs(attribution)
     params = _params(data, estimator, contrast, attribution, method, cells, is_matched)
     params |= {"model": model.fingerprint, "labels_key": estimator.setup.labels_key}
@@ -173,6 +174,8 @@ def attribute(
     arrays = {name: frames.pop(name).to_numpy() for name in columns}
     _write(data, key_added, {"obsm": arrays, "obsp": graphs})
     record = {"scores": scores, "flows": attribution.flows, "params": params, "columns": columns}
+    if scales is not None:
+        record["scales"] = scales
     data.uns[f"{key_added}_attribution"] = slots.ATTRIBUTION.stamp(record)
     reference_remark = f" The reference: {params['reference']}." if cells else ""
     logger.info(
@@ -254,7 +257,7 @@ def _provenance(estimator: BINNEstimator, attribution: Attribution) -> dict[str,
 def _write(data: Data, key: str, results: Mapping[str, dict[str, Any]]) -> None:
     """Replace the earlier per-cell results under a key. Each of `results` is let go of once it is written."""
     detach(data, "To explain some cells of the whole object, pass it with cells={'column': 'value'}.")
-    ours = re.compile(rf"{re.escape(key)}_(level\d+|own|neighbors|attention\d+.*)")
+    ours = re.compile(rf"{re.escape(key)}_((own_|neighbors_)?level\d+|own|neighbors|attention\d+.*)")
     for slot_name, entries in results.items():
         slot = getattr(data, slot_name)
         for stale in list(filter(ours.fullmatch, slot)):

@@ -36,7 +36,7 @@ from scbinn._tasks import task_of
 from ._arguments import options_of_many_fits
 
 _ABLATIONS: dict[str, dict[str, Any]] = {
-    "no graph": {"conv": None, "n_heads": 1},
+    "no graph": {"conv": None, "hops": (), "n_heads": 1},
     "dense mask": {"mask": "dense"},
     "shuffled mask": {"mask": "shuffled"},
 }
@@ -77,8 +77,8 @@ def cross_validate(
     n_folds, n_repeats
         With as many folds as groups, each is left out once a repeat.
     baselines
-        Whether to add those that fit the task. For cells: ridge and lasso on their own features, and ridge on
-        graph-averaged ones and on decoupler's pathway scores. For samples: pseudobulk models, per lineage too,
+        Whether to add those that fit the task. For cells: ridge and lasso on their own features, ridge with their means
+        at the graph's scales, and ridge on decoupler's pathway scores. For samples: pseudobulk models, per lineage too,
         composition, and the cell count. For both, sequencing depth alone, and any covariates alone. All are adjusted
         for the setup's batches and covariates as the networks are.
     ablations
@@ -145,7 +145,7 @@ def cross_validate(
         raise ValueError("target= picks one of two classes, and these labels are not two classes. Leave it out.")
     positive = 1 if target is None else class_index(target, task.classes, "target")
     homophily = _homophily(dataset)
-    if not baselines and not any(encoder.conv for encoder in encoders):
+    if not baselines and not any(encoder.reads_graph for encoder in encoders):
         dataset = replace(dataset, graph=None)
     if not transductive:
         dataset = _evaluation.with_graph_recipe(dataset, data)

@@ -25,7 +25,16 @@ from ._arguments import ENCODER_FIELDS, options_of_many_fits, split_arguments
 
 _OF_NETWORK = {"lr": (0.003, 0.03), "weight_decay": (0.003, 1.0), "dropout": (0.0, 0.5), "gene_dropout": (0.0, 0.5)}
 # All other settings would change nothing in a model without a network.
-_OF_LINEAR_PATH = {"mask_key", "linear_path", "needs_network", "conv", "cells", "class_weight", "n_top_features"}
+_OF_LINEAR_PATH = {
+    "mask_key",
+    "linear_path",
+    "needs_network",
+    "conv",
+    "hops",
+    "cells",
+    "class_weight",
+    "n_top_features",
+}
 _MIN_FEATURES = 50
 
 
@@ -164,7 +173,7 @@ def _configured(
 def _read_for_all(data: Data, setup: Setup, variants: Iterable[Mapping[str, Encoder]]) -> Dataset:
     """Read one dataset with the features, columns and graph that any of some models needs."""
     encoders = [encoder for branches in variants for encoder in branches.values()]
-    conv: Any = "auto" if any(encoder.conv for encoder in encoders) else None
+    conv: Any = "auto" if any(encoder.reads_graph for encoder in encoders) else None
     union = {encoder.mask_key: Encoder(encoder.mask_key, conv=conv) for encoder in encoders}
     columns = [column for encoder in encoders for column in encoder.cells or {}]
     return read_training_data(data, setup, read_architecture(data, setup, union, ModelOptions()), columns)

@@ -31,7 +31,7 @@ def baselines_for(
 ) -> dict[str, Estimator]:
     """List the baselines that fit a dataset, by name, or refuse if its values would not fit in memory.
 
-    The `architecture` is over all the dataset's features, and gives the pathways and the number of hops.
+    The `architecture` is over all the dataset's features, and gives the pathways and the scales.
     """
     n_bytes = _BYTES_PER_VALUE * dataset.n_stored
     if n_bytes > available_bytes():
@@ -41,7 +41,8 @@ def baselines_for(
     else:
         baselines = {"Ridge": _linear(Cells(), options), "Lasso": _linear(Cells(), options, _LASSO)}
         if dataset.graph is not None:
-            baselines["Ridge, graph-averaged"] = _linear(Cells(architecture.n_levels), options)
+            hops = next(iter(architecture.branches.values())).hops
+            baselines["Ridge, multi-scale"] = _linear(Cells(hops), options)
     baselines["Pathway scores"] = _linear(PathwayScores(_pathways(architecture)), options)
     baselines["Depth"] = _linear(Depth(), options)
     if dataset.setup.covariate_arguments:

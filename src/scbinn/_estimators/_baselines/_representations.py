@@ -1,16 +1,18 @@
 """The forms in which the baselines take a dataset's z-scores. Each has a row per marked case."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from scbinn._base.cell_filter import CellFilter
-from scbinn._data import MAX_Z, Dataset
+from scbinn._batching import Neighborhoods
+from scbinn._data import MAX_Z, Dataset, joined
 from scbinn._learners import Matrix
 
 from ._ulm import ulm_of_table, ulm_of_tiles
@@ -39,17 +41,21 @@ class Representation(ABC):
 
 @dataclass
 class Cells(Representation):
-    """The cells' z-scores, averaged `n_hops` times over each cell and its senders. The averages are never held."""
+    """The cells' z-scores and, beside those, their means at the scales of some `hops`. The means are never held."""
 
-    n_hops: int = 0
+    hops: tuple[int, ...] = ()
 
     def transform(self, inputs: Inputs, rows: np.ndarray) -> Matrix:
-        steps: list[sparse.csr_array] = []
-        cells = rows
-        for _ in range(self.n_hops):
-            step, cells = _mean_over_senders(inputs.dataset.graph, cells)
-            steps.insert(0, step)
-        return Matrix.of_tiles(inputs.values.tiles(cells), steps)
+        graph = inputs.dataset.graph
+        if graph is None or not self.hops:
+            return Matrix.of_tiles(inputs.values.tiles(rows))
+        is_closed = rows[graph[rows].indices].all()
+        cells = rows if is_closed else joined(graph, rows)
+        within = graph[cells][:, cells]
+        is_tissue = inputs.dataset.section_of is not None
+        neighborhoods = Neighborhoods.of(within, np.arange(cells.sum()), self.hops, is_tissue=is_tissue)
+        receivers = None if is_closed else torch.from_numpy(np.flatnonzero(rows[cells]))
+        return replace(Matrix.of_tiles(inputs.values.tiles(cells)), neighborhoods=neighborhoods, receivers=receivers)
 
 
 class Table(Representation):
@@ -153,11 +159,3 @@ class PathwayScores(Table):
         if inputs.dataset.pooled:
             return ulm_of_table(self._pseudobulk.transform(inputs, rows), members)
         return ulm_of_tiles(inputs.values.tiles(rows), members)
-
-
-def _mean_over_senders(graph: sparse.csr_array | None, receivers: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    """Return (marked receivers x senders) of weights, and mark those senders. Each cell sends to itself too."""
-    assert graph is not None
-    edges = (graph + sparse.eye_array(graph.shape[0], dtype=bool))[receivers].astype(np.float32)
-    senders = np.bincount(edges.indices, minlength=len(receivers)) > 0
-    return sparse.csr_array(sparse.diags_array(1 / edges.sum(axis=1)) @ edges[:, senders]), senders

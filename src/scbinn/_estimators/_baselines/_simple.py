@@ -9,7 +9,7 @@ import torch
 
 from scbinn._base.blas import one_blas_thread
 from scbinn._base.hashing import fingerprint
-from scbinn._compose import offsets_for
+from scbinn._compose import class_shares, offsets_for
 from scbinn._data import Dataset, Preprocessor, Splits
 from scbinn._learners import FitOptions, Fitted, Matrix, Problem, draw_splits, select_features
 from scbinn._predictor import GeneOutputs
@@ -55,6 +55,8 @@ class SimpleEstimator(Estimator):
             fitted = self.learner(x, problem)
         self.terms = fitted.terms
         self.offsets = offsets_for(fitted, problem, partial(self._gene_outputs, x, dataset, rows))
+        shift, self.prior = class_shares(fitted, problem)
+        self.scale = self.scale._replace(shift=shift)
         return self
 
     def predict(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from scbinn._tasks import Objective
 
 from ._batchnorm import FEW_BATCHES, update_batchnorm
 from ._callbacks import Hooks
+from ._optimizer import Optimizer
 from ._options import FitOptions
 
 _AVERAGING = 8
@@ -25,12 +26,13 @@ _DEVICE_COPIES = 6  # Tiles, and two CSR tensors with wide indices.
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The batches and the objective to train on, and those to validate on."""
+    """The batches and the objective to train on, those to validate on, and any `emphasis` for the `Optimizer`."""
 
     batches: Batches
     objective: Objective
     validation_batches: Batches
     validation_objective: Objective
+    emphasis: np.ndarray | None = None
 
 
 @dataclass
@@ -82,7 +84,7 @@ class TrainingLoop:
         self._steps_per_epoch = -(-len(self._labelled_batches) // process.world_size)
         self._synchronized = process.synchronized(network)
         self._weights = list(network.parameters())
-        self._optimizer = torch.optim.AdamW(self._weights, options.lr, weight_decay=options.weight_decay, fused=True)
+        self._optimizer = Optimizer(network, options, data.emphasis)
         self._average = torch.empty(0)
         self._n_steps = 0
         self._n_epochs = options.n_epochs(self._steps_per_epoch)

@@ -56,7 +56,7 @@ class FitOptions:
     lr: float = 0.01
     weight_decay: float = 0.01
     logit_penalty: float = 0.01
-    class_weight: ClassWeight = "balanced"
+    class_weight: ClassWeight = "auto"
     n_top_features: int | Mapping[str, int] | None = None
     accelerator: str = "auto"
     devices: int | str | Sequence[int] = 1

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,18 +11,20 @@ import pandas as pd
 
 from scbinn._base.messages import logger, quietly
 from scbinn._batching import Batches, LoadedData, plan_minibatches
-from scbinn._data import Preprocessor
-from scbinn._predictor import Architecture, Network, outputs_of, seeded
+from scbinn._data import Preprocessor, damped_sd
+from scbinn._predictor import Architecture, Network, network_outputs, seeded
 
 from .._problem import Problem
 from .._selection import select_features
 from ._batchnorm import FEW_BATCHES, update_batchnorm
 from ._loop import Process, Progress, TrainingData, TrainingLoop, load_vector
+from ._optimizer import emphasize
 from ._options import MAX_EPOCHS, FitOptions
 
 _N_TRIALS = 3
 _STEPS_FOR_CELLS = 450
 _STEPS_FOR_SAMPLES = 150
+_STEPS_FOR_TISSUE = 100
 
 
 class Trained(NamedTuple):
@@ -69,9 +72,12 @@ class Trainer:
         coverage = self.loaded.coverage
         training = problem.splits.training
         n_steps = _STEPS_FOR_SAMPLES if coverage.dataset.pooled else _STEPS_FOR_CELLS
-        labelled = training & coverage.dataset.targets.known
+        rows = training & coverage.dataset.targets.known
+        if self.architecture.state_hops:  # Cells without a label are part of the others' surroundings.
+            n_steps = _STEPS_FOR_TISSUE
+            rows = coverage.joined_to(rows) & training
         memory = replace(self.architecture.memory_estimate(coverage), device_bytes=self.options.device_bytes)
-        plans = plan_minibatches(coverage, labelled, memory, n_steps, senders=training, seed=problem.seed)
+        plans = plan_minibatches(coverage, rows, memory, n_steps, senders=training, seed=problem.seed)
         minibatches = Batches.load(self.preprocessor.zscores(coverage.dataset), plans)
         options = replace(self.options, max_epochs=min(round(n_steps / len(plans)), MAX_EPOCHS))
         return replace(self, options=options, minibatches=minibatches)
@@ -80,9 +86,10 @@ class Trainer:
         """Learn the labels of some rows, by default of all training cases."""
         rows = problem.splits.training if rows is None else rows
         network = self._new_network(problem, rows)
-        batches = self.loaded.batches if self.minibatches is None else self.minibatches
+        batches, validation_batches = self._batches
         objective = problem.objective(rows, rows, self.options.logit_penalty)
-        data = TrainingData(batches, objective, self.validation_batches, problem.objective(self.validation, rows))
+        validation_objective = problem.objective(self.validation, rows)
+        data = TrainingData(batches, objective, validation_batches, validation_objective, self._emphasis)
         rank = 0
         if self.options.n_processes == 1:
             progress = TrainingLoop(network, data, self.options, problem.seed + 1, Process(self.options.device)).run()
@@ -127,16 +134,35 @@ class Trainer:
                 if trained.progress.interrupted:
                     logger.warning("Training was interrupted before the network was tried on all held-out cases.")
                     return
-                outputs = outputs_of(trained.network, self.loaded.batches, len(rows))
+                outputs = network_outputs(trained.network, self.loaded.batches, len(rows))
             for view, of_view in zip(splits.views, views, strict=True):
                 if not (rows & ~view.training).any():
                     is_left_out = trial_of[view.cases] == trial
                     of_view[is_left_out] = outputs[view.cases[is_left_out]]
             yield views
 
+    @cached_property
+    def _batches(self) -> list[Batches]:
+        """Those to train on, and those to validate on."""
+        training = self.loaded.batches if self.minibatches is None else self.minibatches
+        architecture = self.architecture
+        return [
+            batches.each_alone(self.loaded.dataset.graph, architecture.state_hops, is_tissue=architecture.is_tissue)
+            for batches in (training, self.validation_batches)
+        ]
+
+    @property
+    def _emphasis(self) -> np.ndarray | None:
+        return damped_sd(self.preprocessor.scalers) if self.architecture.state_hops else None
+
     def _new_network(self, problem: Problem, rows: np.ndarray) -> Network:
         if self.reference is not None:
             return copy.deepcopy(self.reference)
         architecture = self.architecture.with_selected(self.select(rows))
         with seeded(problem.seed):
-            return Network(architecture.with_controls(np.random.default_rng(problem.seed)), len(problem.task.columns))
+            network = Network(
+                architecture.with_controls(np.random.default_rng(problem.seed)), len(problem.task.columns)
+            )
+        if self._emphasis is not None:
+            emphasize(network, self._emphasis)
+        return network
