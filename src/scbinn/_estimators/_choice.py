@@ -35,6 +35,12 @@ def promise(trainer: Trainer, problem: Problem, linear: np.ndarray) -> Evidence 
     return evidence if evidence.t >= _T_TO_TRY else None
 
 
+def has_slope(problem: Problem, linear: np.ndarray) -> bool:
+    """Tell whether the linear path explains anything."""
+    loss = problem.losses[0]
+    return _best_fit(loss, [linear])[1] < _chance_loss(loss) - _least_gain(loss)
+
+
 def is_second_opinion(trainer: Trainer) -> bool:
     """Tell whether a network only has to predict by itself, as one of cell states in a tissue does.
 
@@ -81,4 +87,8 @@ def _best_fit(loss: HeldOutLoss, parts: list[np.ndarray], least: np.ndarray | fl
 
 
 def _least_gain(loss: HeldOutLoss) -> float:
-    return _MIN_GAIN * loss(torch.from_numpy(loss.chance).expand(loss.n_cases, -1)).item()
+    return _MIN_GAIN * _chance_loss(loss)
+
+
+def _chance_loss(loss: HeldOutLoss) -> float:
+    return loss(torch.from_numpy(loss.chance).expand(loss.n_cases, -1)).item()

@@ -10,7 +10,7 @@ from scbinn._learners import Fitted, Problem, Trained, Trainer
 from scbinn._predictor import Terms
 
 from ._candidates import Effects, fit_linear_paths
-from ._choice import LEAST_WEIGHTS, is_second_opinion, is_supported, predicts, promise
+from ._choice import LEAST_WEIGHTS, has_slope, is_second_opinion, is_supported, predicts, promise
 
 _EXPECTED_WEIGHTS = np.array([0.5, 0.5])  # of the linear path and the network
 
@@ -66,7 +66,7 @@ def _network(trainer: Trainer, problem: Problem, linear: np.ndarray) -> tuple[Tr
             if evidence is None:
                 return None
             is_needed = trainer.options.is_tested_later and evidence.pval < ALPHA
-        trainer = trainer.in_small_steps(problem)
+        trainer = trainer.in_small_steps(problem, has_slope=has_slope(problem, linear))
     trained = trainer.train(problem) if is_trained_anyway else None
     views = [np.full((len(view.cases), linear.shape[1]), np.nan) for view in problem.splits.views]
     is_worth_it = predicts if is_second_opinion(trainer) else is_supported

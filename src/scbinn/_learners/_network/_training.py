@@ -25,6 +25,7 @@ _N_TRIALS = 3
 _STEPS_FOR_CELLS = 450
 _STEPS_FOR_SAMPLES = 150
 _STEPS_FOR_TISSUE = 100
+_STEPS_FROM_PLATEAU = 250
 
 
 class Trained(NamedTuple):
@@ -67,14 +68,17 @@ class Trainer:
         cells = self.loaded.coverage.is_read_in(rows)
         return select_features(self.loaded.dataset, cells, self.preprocessor.scalers, self.options.n_top_features)
 
-    def in_small_steps(self, problem: Problem) -> Self:
-        """Take a fixed number of small steps, however many cases there are."""
+    def in_small_steps(self, problem: Problem, *, has_slope: bool = True) -> Self:
+        """Take a fixed number of small steps, however many cases there are.
+
+        Unless the label `has_slope` in some genes, cell states start on a plateau, and need more steps to leave it.
+        """
         coverage = self.loaded.coverage
         training = problem.splits.training
         n_steps = _STEPS_FOR_SAMPLES if coverage.dataset.pooled else _STEPS_FOR_CELLS
         rows = training & coverage.dataset.targets.known
         if self.architecture.state_hops:  # Cells without a label are part of the others' surroundings.
-            n_steps = _STEPS_FOR_TISSUE
+            n_steps = _STEPS_FOR_TISSUE if has_slope else _STEPS_FROM_PLATEAU
             rows = coverage.joined_to(rows) & training
         memory = replace(self.architecture.memory_estimate(coverage), device_bytes=self.options.device_bytes)
         plans = plan_minibatches(coverage, rows, memory, n_steps, senders=training, seed=problem.seed)
