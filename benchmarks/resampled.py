@@ -87,10 +87,10 @@ def embryos(n_cells: int, labels_key: str) -> ad.AnnData:
     rng = np.random.default_rng(0)
     rows = np.resize(np.arange(real.n_obs), n_cells)
     labels = {
-        "cell types": real.obs["cell_type"].to_numpy(),
-        "halves": rankdata(real.obsm["spatial"][:, 1]) > real.n_obs / 2,
+        "cell types": real.obs["cell_type"].to_numpy()[rows],
+        "halves": rankdata(real.obsm["spatial"][rows, 1]) > n_cells / 2,
     }
-    obs = pd.DataFrame({"label": labels[labels_key][rows], "section": np.arange(n_cells) // real.n_obs})
+    obs = pd.DataFrame({"label": labels[labels_key], "section": np.arange(n_cells) // real.n_obs})
     counts = _thinned(sparse.csr_matrix(real.X)[rows], 0.5, rng)
     adata = ad.AnnData(counts, obs.rename(index=str), real.var[[]], obsm={"spatial": real.obsm["spatial"][rows]})
     sb.pp.pathway_masks(adata)

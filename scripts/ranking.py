@@ -1,6 +1,6 @@
 """Print the tables of docs/ranking.md, as Markdown.
 
-    python scripts/ranking.py [answers] [nulls] [planted] [cells] [priors]
+    python scripts/ranking.py [answers] [nulls] [designs] [planted] [cells] [priors]
 
 `SCBINN_DATA` names the folder with the cohorts. `answers` needs R with limma, edgeR and statmod.
 """
@@ -17,6 +17,7 @@ from typing import Any
 
 import anndata as ad
 import cohorts
+import null_designs
 import numpy as np
 import pandas as pd
 import peers
@@ -26,20 +27,17 @@ import studies
 import scbinn as sb
 from scbinn._anndata.masks import read_gene_sets
 from scbinn._priors import bundled_ontology
+from scbinn.get import findings
 
 FIRST_SEED = 5000  # Lower ones went into designing the test.
 N_NULL = 20  # for each design
+N_DESIGN_RUNS = 200
 N_SHUFFLES = 4  # for each study
 N_PLANTED = 5  # for each design, size and fold change
 MIN_JACCARD = 0.7
 INTERFERON = "R-HSA-909733"
 
 rank = partial(sb.tl.rank_pathways, progress_bar=False)
-
-
-def findings(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the significant rows that no other explains."""
-    return table.query("padj < 0.05 and explained_by == ''")
 
 
 def rank_study(name: str, adata: ad.AnnData, **options: Any) -> pd.DataFrame:
@@ -100,6 +98,17 @@ def nulls() -> None:
     table = by_design.agg(Runs="size", Anything=np.count_nonzero)
     table.loc["all"] = table.sum()
     studies.print_table("Meaningless labels", table)
+
+
+def designs() -> None:
+    """Print the share of runs with a meaningless design that list any pathway, any gene, or an odd replicate."""
+    runs = []
+    for seed, (design, _) in enumerate(product(null_designs.DESIGNS, range(N_DESIGN_RUNS)), FIRST_SEED):
+        adata, options = null_designs.DESIGNS[design](np.random.default_rng(seed))
+        table = rank(adata, rng=seed, **options)
+        lists = {"Pathways": len(findings(table)) > 0, "Genes": len(findings(sb.tl.rank_genes(adata, **options))) > 0}
+        runs.append(_announced({"Design": design, **lists, "Odd": (table["left_out"] != "").any()}))
+    studies.print_table("Meaningless designs", pd.DataFrame(runs).groupby("Design", sort=False).mean())
 
 
 def planted() -> None:
@@ -178,6 +187,6 @@ def _announced(run: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     logging.getLogger("scbinn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", UserWarning)
-    printers = {printer.__name__: printer for printer in [answers, nulls, planted, cells, priors]}
+    printers = {printer.__name__: printer for printer in [answers, nulls, designs, planted, cells, priors]}
     for title in sys.argv[1:] or printers:
         printers[title]()

@@ -18,7 +18,7 @@ ROOT = Path(sb.__file__).parent
 PARTS = """
     kg tl _report pl get pp datasets io
     model _ranking _evaluation _attribution _estimators _compose _learners _predictor _tasks _batching
-    _checks _data _anndata _encoder nn _priors _base
+    _experiment _checks _data _anndata _encoder nn _priors _base
 """.split()  # noqa: SIM905
 FITTING = ["_estimators", "_compose", "_learners", "_predictor"]
 LIGHT = {"pl", "get", "pp", "datasets", "io"}
@@ -29,7 +29,7 @@ MAY_IMPORT_ONLY = {
 MUST_NOT_IMPORT = {
     **dict.fromkeys(LIGHT, ("model", *FITTING, "_tasks", "_batching", "nn", "torch")),
     **dict.fromkeys(["_ranking", "_evaluation", *FITTING, "_tasks", "_batching"], ("anndata", "mudata")),
-    **dict.fromkeys(["_checks", "_data"], ("_encoder", "nn", "torch")),  # They know no model.
+    **dict.fromkeys(["_experiment", "_checks", "_data"], ("_encoder", "nn", "torch")),  # They know no model.
 }
 
 

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from experiments import counts, crossed, donors, pooled, set_up
 from helpers import cite_seq, clinic, patients, prepare, prepare_cite, small_ontology, tissue, with_modules
 from scipy import sparse
 
@@ -119,7 +120,7 @@ def test_a_backed_tissue_gets_maps_and_stays_as_it_was(read, tmp_path):
     before = repr(adata)
     page = read(adata)
     assert page.locator("#tissue img").count() == 3
-    assert "compared within each patient" in text(page, "#design")
+    assert "6 of them are compared within themselves" in text(page, "#design")
     assert repr(adata) == before
     assert adata.X[:1].shape == (1, adata.n_vars)
     adata.file.close()
@@ -153,10 +154,27 @@ def test_bulk_patients_need_no_arguments(read, arguments, meaning):
 
 def test_each_of_several_classes_is_tested_under_one_error_rate(read):
     adata = cohort(200, labels_key="grade")
-    page = read(adata)
-    assert page.locator("#findings h3").count() == 3
-    alone = sb.tl.rank_pathways(adata, target="high", independent_rows=True, **QUICK).iloc[0]
-    assert [alone["name"], "up", f"{3 * alone['padj']:.2g}"] in [[*row[:2], row[3]] for row in rows(page, "#findings")]
+    page = read(adata, reference="low")
+    assert "Up means higher in “high” than in “low”" in page.locator("#findings h3").all_inner_texts()
+    first = sb.tl.rank_pathways(adata, reference="low", independent_rows=True, **QUICK).iloc[0]
+    assert [first["name"], "up", f"{first['padj']:.2g}"] in [[*row[:2], row[3]] for row in rows(page, "#findings")]
+
+
+def test_a_formula_takes_the_place_of_the_label_and_an_odd_donor_is_named(read):
+    obs = crossed(donor=range(8), drug=[False, True], knockout=[False, True])
+    adata = set_up(counts(obs, {0: 2 * obs["knockout"] * (obs["drug"] ^ (obs["donor"] == "5"))}, depth=100))
+    page = read(adata, design="~ drug * knockout", contrast="drug:knockout")
+    assert text(page, "#verdict h2") == "1 pathway is associated with “drug:knockout”."
+    assert "“5” is unlike all other donors" in text(page, "#cautions")
+    assert "(~ drug * knockout)" in text(page, "#methods")
+    assert page.locator("#scores, #model").count() == 0
+
+
+def test_a_small_panel_shows_its_genes(read):
+    obs = donors()
+    page = read(pooled(counts(obs, {2: np.outer(obs["sick"], [3] + [0] * 11)})))
+    assert text(page, "#verdict h2") == "1 gene is associated with “sick”, but no pathway stands out."
+    assert [row[0] for row in rows(page, "#genes")] == ["g24"]
 
 
 def test_two_donors_get_reasons_in_place_of_results(read):

@@ -9,7 +9,7 @@ from mudata import MuData
 from scipy import sparse
 
 import scbinn as sb
-from scbinn.get._stored import read_frame
+from scbinn.get._per_cell import read_frame
 
 SETS = {
     "ifn": ["ISG15", "IFI6", "MX1", "OAS1", "IFIT1"],

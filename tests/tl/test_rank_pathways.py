@@ -1,41 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from anndata import AnnData, read_h5ad
-from helpers import BRANCHES, GENES, SETS, cite_seq, clinic, patients, prepare, prepare_cite, tissue, with_modules
-from scipy import sparse
+from anndata import read_h5ad
+from experiments import counts, donors, pooled, rank
+from helpers import BRANCHES, GENES, SETS, cite_seq, clinic, patients, prepare, prepare_cite, tissue
 
 import scbinn as sb
-
-
-def rank(data, encoders=None, **options):
-    return sb.tl.rank_pathways(data, encoders, **{"max_epochs": 1, "progress_bar": False} | options)
-
-
-def findings(table):
-    return table.query("padj < 0.05 and explained_by == ''")
-
-
-def counts(obs, changes, seed=0, depth=30):
-    """Cells of 20 modules of 12 genes. `changes` has the log2 fold change of some modules, by cell."""
-    rng = np.random.default_rng(seed)
-    donors = pd.factorize(obs["donor"])[0]
-    logs = rng.normal(0, 0.7, 240) + rng.normal(0, 0.1, (donors.max() + 1, 240))[donors]
-    for module, change in changes.items():
-        logs[:, 12 * module : 12 * module + 12] += np.reshape(np.asarray(change, float), (len(obs), -1))
-    x = rng.poisson(np.reshape(depth, (-1, 1)) * 2**logs).astype(np.float32)
-    return with_modules(AnnData(sparse.csr_matrix(x), obs.set_axis([f"c{place}" for place in range(len(obs))])))
-
-
-def donors(n_donors=12, n_cells=6):
-    donor = np.repeat(np.arange(n_donors), n_cells)
-    types = np.resize(["T", "B", "NK"], len(donor))
-    return pd.DataFrame({"donor": [f"D{each}" for each in donor], "sick": donor % 2 == 1, "type": types})
-
-
-def pooled(adata, **setup):
-    sb.model.BINN.setup_anndata(adata, **{"labels_key": "sick", "sample_key": "donor"} | setup)
-    return adata
+from scbinn.get import findings
 
 
 def test_findings_come_first_with_their_sign_and_size(tmp_path):
@@ -220,7 +191,7 @@ def test_the_table_and_the_attribution_agree_on_what_leads():
 def test_regions_are_compared_within_sections(caplog):
     caplog.set_level("INFO", "scbinn")
     table = rank(prepare(tissue(n_patients=5, n_cells=15)))
-    assert "10 replicates, each compared within" in caplog.text
+    assert "5 replicates of 'patient', 5 compared within themselves" in caplog.text
     assert (table.index[0], table["direction"].iloc[0]) == ("ifn", "up")
     assert {gene.removesuffix(" ↑") for gene in table["genes"].iloc[0].split(", ")} == set(GENES[:5])
 
@@ -231,9 +202,9 @@ def test_modalities_and_branches():
     assert table["genes"].iloc[0].split()[0] in SETS["ifn"]
 
 
-def test_too_few_permutations_are_said_to_be_so(caplog):
-    rank(pooled(counts(donors(), {})), n_permutations=5)
-    assert "raise n_permutations" in caplog.text
+def test_too_few_permutations_are_added_to():
+    obs = donors()
+    assert findings(rank(pooled(counts(obs, {0: obs["sick"]})), n_permutations=5)).index.tolist() == ["M0"]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from ._background import Matching as Matching
 from ._cell_scores import attention_graphs as attention_graphs
 from ._cell_scores import cell_scores as cell_scores
 from ._cell_scores import choose_limits as choose_limits
-from ._contrast import Contrast as Contrast
 from ._enrichment import enrichment as enrichment
-from ._tables import feature_table as feature_table
 from ._tables import node_tables as node_tables
+from ._trace import from_features as from_features
 from ._trace import through as through
 from ._trace import upwards as upwards

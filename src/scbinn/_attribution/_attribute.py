@@ -11,11 +11,12 @@ from scbinn._data import Dataset
 from scbinn._estimators import BINNEstimator
 from scbinn._predictor import as_measured, class_means
 from scbinn._priors import Hierarchy
+from scbinn._tasks import Contrast
 from scbinn.nn._kernels import kernel_threads
 
 from ._background import Background, background_references, stored_references
 from ._cell_types import type_nodes, with_cell_types
-from ._contrast import Contrast, cases_of_classes
+from ._contrast import cases_of_classes
 from ._integral import PASSES_HELD, Integral, PathIntegral
 from ._tables import node_tables, summaries, unit_shifts
 

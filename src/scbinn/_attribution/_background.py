@@ -9,8 +9,9 @@ from scbinn._batching import LoadedData
 from scbinn._data import Dataset
 from scbinn._estimators import BINNEstimator
 from scbinn._predictor import class_means
+from scbinn._tasks import Contrast
 
-from ._contrast import Contrast, cases_of_classes
+from ._contrast import cases_of_classes
 from ._references import Reference, References
 
 _POOL_SIZE = 512

@@ -9,8 +9,8 @@ import torch
 
 from scbinn._anndata import slots
 from scbinn._base.arguments import check_count, listed
+from scbinn._base.memory import available_bytes, too_large
 from scbinn._base.messages import examples
-from scbinn._batching import available_bytes, too_large
 from scbinn._predictor import Architecture, graph_attention
 
 from ._attribute import Attribution

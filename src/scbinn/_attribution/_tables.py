@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from anndata.utils import make_index_unique
 from scipy import sparse
 from torch import Tensor
 
-from scbinn._anndata.access import qualified
+from scbinn._data import feature_table
 from scbinn._predictor import Architecture, Predictor
 from scbinn._priors import Hierarchy
 
@@ -22,7 +21,7 @@ def node_tables(architecture: Architecture, measured: np.ndarray | None = None) 
 
     `n_features` counts those that are `measured`, by default all.
     """
-    features = feature_table(architecture)
+    features = feature_table(architecture.features).assign(level=0, annotated=True)
     counted = np.ones(len(features), dtype=int) if measured is None else measured.astype(int)
     has_several_priors = len({branch.encoder.mask_key for branch in architecture.branches.values()}) > 1
     tables = {}
@@ -91,13 +90,3 @@ def unit_shifts(hierarchy: Hierarchy, shifts: np.ndarray, flows: Sequence[Tensor
         moments = weights @ moments / totals[:, None]
         means, votes = moments.T
         yield np.where(votes * np.sign(means) >= _MIN_MAJORITY, means, np.nan)
-
-
-def feature_table(architecture: Architecture) -> pd.DataFrame:
-    """List the features with their `id`, readable `name` and `modality`."""
-    rows = []
-    for modality, features in architecture.features.items():
-        suffix = f" ({modality})" if len(architecture.features) > 1 else ""
-        for name, readable in zip(make_index_unique(pd.Index(features.names)), features.readable(), strict=True):
-            rows.append((qualified(modality, name), readable + suffix, modality))
-    return pd.DataFrame(rows, columns=["id", "name", "modality"]).assign(level=0, annotated=True)

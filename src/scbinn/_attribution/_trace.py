@@ -17,6 +17,13 @@ def through(edges: pd.DataFrame, term: str) -> pd.DataFrame:
     return pd.concat([*reversed(below), *above]).drop(columns="origin")
 
 
+def from_features(edges: pd.DataFrame, features: pd.Index) -> pd.DataFrame:
+    """Keep what starts at some features in one branch."""
+    start = _start(edges, 0, pd.Series("", features))
+    followed = _follow(edges, start, range(edges["level"].max() + 1), near="source", far="target")
+    return pd.concat(followed).drop(columns="origin")
+
+
 def upwards(edges: pd.DataFrame, origins: pd.Series, level: int) -> pd.DataFrame:
     """Tell the `flow` that each `origin` adds to each `target` unit of a level, over all branches.
 

@@ -1,16 +1,11 @@
-"""How much memory a batch needs, and refusing work that would not fit."""
+"""How much memory a batch needs."""
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import NoReturn, Self
 
-import psutil
-
-from scbinn._base.messages import Refusal
+from scbinn._base.memory import available_bytes, too_large
 from scbinn._data import Coverage, ZScores
 
 _ACTIVATION_COPIES = 6  # A level's values before and after each stage, and their gradients.
@@ -21,7 +16,6 @@ _BATCH_BYTES = 2**29
 _MIN_BATCH = 2**10
 _MAX_BATCH = 2**15
 _PRODUCT_BATCH = 2**12
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, then v1
 
 
 @dataclass(frozen=True)
@@ -81,33 +75,3 @@ def working_budget(zscores: ZScores) -> float:
 def loading_bytes(zscores: ZScores, n_cells: int) -> float:
     """Estimate what it takes to load so many cells at once."""
     return _BYTES_PER_VALUE * zscores.n_stored * n_cells / zscores.n_cells
-
-
-class TooLarge(Refusal, MemoryError):
-    """A job that would not fit in memory."""
-
-
-def too_large(what: str, n_bytes: float, remedy: str, device_bytes: float = math.inf) -> TooLarge:
-    """Word a refusal."""
-    free_bytes = min(available_bytes(), device_bytes)
-    return TooLarge(f"{what} needs about {n_bytes / 1e9:.2g} GB, and {free_bytes / 1e9:.2g} GB are free. {remedy}")
-
-
-def available_bytes() -> int:
-    """Return the free memory, or what is left of a container's or a cluster job's limit if that is less."""
-    return int(min(psutil.virtual_memory().available, _cgroup_limit() - psutil.Process().memory_info().rss))
-
-
-@cache
-def _cgroup_limit() -> float:
-    limits = [math.inf]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if controller not in _LIMIT_FILES:
-                continue
-            for folder in [Path(group), *Path(group).parents]:
-                limit_file = Path(f"/sys/fs/cgroup/{controller}{folder}", _LIMIT_FILES[controller])
-                with suppress(OSError, ValueError):
-                    limits.append(int(limit_file.read_text()))
-    return min(limits)

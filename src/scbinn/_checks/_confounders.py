@@ -17,6 +17,8 @@ _MAX_SDS = 5
 
 def labelled_only(dataset: Dataset, rows: np.ndarray) -> Dataset:
     """Keep the labels of some cases, and the classes that those have. Refuse if that leaves nothing to learn."""
+    if dataset.setup.labels_key is None:
+        return dataset
     targets = dataset.targets.masked(rows).without_empty_classes()
     check_learnable(targets, dataset.setup)
     check_confounders(dataset.confounders, targets, dataset.setup)
@@ -25,7 +27,7 @@ def labelled_only(dataset: Dataset, rows: np.ndarray) -> Dataset:
 
 def check_confounders(confounders: Confounders, targets: Targets, setup: Setup) -> None:
     """Refuse batches that leave nothing to learn, and covariates that cannot be fitted."""
-    for key, column in confounders.covariates[targets.known].items():
+    for key, column in confounders.covariates[targets.counted].items():
         argument = setup.covariate_arguments[str(key)]
         if key in {setup.labels_key, setup.time_key}:
             raise Refusal(f"{argument} names {key!r}, which is what the model predicts. Leave it out.")
@@ -44,7 +46,7 @@ def check_confounders(confounders: Confounders, targets: Targets, setup: Setup) 
 
 def check_labels_share_batches(confounders: Confounders, targets: Targets, setup: Setup) -> None:
     """Labels are only ever compared within a batch, so every class needs a chain of shared batches to every other."""
-    if setup.batch_key is None:
+    if setup.batch_key is None or setup.labels_key is None:
         return
     batches = confounders.case_batches[targets.known]
     labels = pd.DataFrame(targets.columns(targets.known))

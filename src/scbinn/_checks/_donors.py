@@ -32,7 +32,8 @@ def with_donors_together(data: Data, setup: Setup) -> "Setup":
         if donors.nunique() < 2 or not is_split.any():
             continue
         share = _donors_share(data, setup, donors.where(is_split))
-        if setup.group_key is None and (share >= _SOME_SHARE or setup.sample_key) and determines(units, donors):
+        needs_groups = share >= _SOME_SHARE or setup.sample_key or setup.labels_key is None
+        if setup.group_key is None and needs_groups and determines(units, donors):
             if donors.isna().any():
                 raise Refusal(
                     f"One {key!r} has several {setup.noun}, which must stay together, but {key!r} is missing for "
@@ -120,6 +121,8 @@ def determines(known: pd.Series, other: pd.Series) -> bool:
 
 def _donors_share(data: Data, setup: Setup, donors: pd.Series) -> float:
     """Return the label's intraclass correlation: 1 if it belongs to the donors, and 0 if they say nothing of it."""
+    if setup.labels_key is None:
+        return 0.0
     labels = plain(obs_column(data, setup.time_key or setup.labels_key, "labels_key"))
     if labels.nunique() > _MAX_CLASSES and not isinstance(labels.dropna().iloc[0], str):
         values = labels.astype(float)

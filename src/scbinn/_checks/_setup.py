@@ -41,9 +41,10 @@ def checked_setup(data: Data, setup: Setup) -> Setup:
 
     settled: dict = {} if isinstance(data, AnnData) else {"layer": layers, "normalize": normalize}
     # Kept, as a MuData may change the column's type later, and a subset may have no gaps.
-    has_floats = obs_column(data, setup.labels_key, "labels_key").dtype.kind == "f"
-    if targets.task == "regression" or (has_floats and len(targets.classes) > 2):
-        settled["task"] = targets.task
+    if setup.labels_key is not None:
+        has_floats = obs_column(data, setup.labels_key, "labels_key").dtype.kind == "f"
+        if targets.task == "regression" or (has_floats and len(targets.classes) > 2):
+            settled["task"] = targets.task
     return replace(setup, **settled)
 
 
@@ -54,7 +55,7 @@ def check_graph(data: Data, setup: Setup, *, for_training: bool = True) -> None:
     find_graph(data, setup.graph_key)
     if setup.check_sections:
         check_sections(data, setup.graph_key, [setup.group_key, setup.sample_key])
-    if for_training:
+    if for_training and setup.labels_key is not None:
         unit_keys = [key for key in (setup.sample_key, setup.group_key) if key is not None]
         check_graph_grouping(data, setup.graph_key, setup.labels_key, unit_keys)
 
@@ -72,7 +73,8 @@ def _check_data(data: Data, setup: Setup, targets: Targets, layers: Mapping[str,
         check_repeated_rows(data, setup, matrices)
     if setup.check_zeros:
         check_joins(data, setup, matrices, "check_zeros=False to the setup")
-    warn_of_unadjusted(data, setup, targets, confounders, matrices)
+    if setup.labels_key is not None:
+        warn_of_unadjusted(data, setup, targets, confounders, matrices)
 
 
 def _check_cell_types(data: Data, key: str) -> None:

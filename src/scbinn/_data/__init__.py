@@ -8,7 +8,7 @@ from ._dataset import Dataset
 from ._depth import depth_sensitivity
 from ._design import ConfounderDesign, Projection
 from ._factors import FactorModel
-from ._features import Features, wired_features
+from ._features import Features, all_features, feature_places, feature_table, wired_features
 from ._folds import assign_folds, count_units, split_off
 from ._knn import N_COMPONENTS, KnnRecipe, read_recipe
 from ._low_rank import LowRank, group_sums, one_hot
@@ -21,5 +21,5 @@ from ._setup import Setup
 from ._splits import Splits, View
 from ._stats import MatrixStats, ValueProfile
 from ._targets import Targets, TaskName, check_learnable, read_known_labels, read_query_targets, read_targets
-from ._tissue import BLOCKS, MIN_TESTED, SECTIONS, in_tissue
+from ._tissue import BLOCKS, MIN_TESTED, SECTIONS, in_tissue, with_replicates
 from ._zscores import ZScores

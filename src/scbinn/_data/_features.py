@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 
-from scbinn._anndata.access import Data, feature_names, modalities
+from scbinn._anndata.access import Data, feature_names, modalities, qualified
 from scbinn._anndata.kinds import declared_kinds
-from scbinn._anndata.masks import gene_labels, mask_keys, mask_params, read_mapping
+from scbinn._anndata.masks import gene_labels, mask_keys, mask_params, modality_kinds, read_mapping
 from scbinn._base.messages import examples, logger, of
 from scbinn._priors import Hierarchy, antibody_targets, gene_table, guess_organism, unversioned
 
@@ -133,16 +135,50 @@ def wired_features(data: Data, hierarchies: Mapping[str, Hierarchy]) -> tuple[di
             raise ValueError(f"No feature is left in the masks {key!r}. Run sb.pp.pathway_masks again.")
     is_wired = np.logical_or.reduce([hierarchy.is_wired() for hierarchy in hierarchies.values()])
     adatas = modalities(data)
-    starts = dict(zip(adatas, accumulate((adata.n_vars for adata in adatas.values()), initial=0), strict=False))
+    starts = _starts(data)
     features = {}
-    places = []
     for modality, adata in sorted(adatas.items()):
         columns = np.flatnonzero(is_wired[starts[modality] : starts[modality] + adata.n_vars]).tolist()
         if columns:
             key = next(key for key in hierarchies if key in mask_keys(adata))
             features[modality] = _sorted_features(adata, key, columns)
-            places.append(starts[modality] + np.array(features[modality].data_order))
-    return features, np.concatenate(places)
+    return features, feature_places(data, features)
+
+
+def feature_places(data: Data, features: Mapping[str, Features]) -> np.ndarray:
+    """Return the places of some of the data's own features among all of them."""
+    starts = _starts(data)
+    return np.concatenate([starts[modality] + np.array(own.data_order) for modality, own in features.items()])
+
+
+def all_features(data: Data) -> dict[str, Features]:
+    """Take every input of the modalities that have masks or, if none has, of all. They are sorted as if wired."""
+    adatas = modalities(data)
+    features = {}
+    for modality, adata in sorted(adatas.items()):
+        kinds = modality_kinds(modality, adata)
+        columns = kinds.inputs.tolist()
+        if columns and mask_keys(adata):
+            features[modality] = _sorted_features(adata, mask_keys(adata)[0], columns)
+        elif columns and not mask_keys(data):
+            names = np.array(_identities(adata, None))[columns].tolist()
+            features[modality] = Features(names, None, guess_organism(names), kinds.antibodies, columns)
+    return features
+
+
+def feature_table(features: Mapping[str, Features]) -> pd.DataFrame:
+    """List the features with their `id`, readable `name` and `modality`."""
+    rows = []
+    for modality, own in features.items():
+        suffix = f" ({modality})" if len(features) > 1 else ""
+        for name, readable in zip(make_index_unique(pd.Index(own.names)), own.readable(), strict=True):
+            rows.append((qualified(modality, name), readable + suffix, modality))
+    return pd.DataFrame(rows, columns=["id", "name", "modality"])
+
+
+def _starts(data: Data) -> dict[str, int]:
+    adatas = modalities(data)
+    return dict(zip(adatas, accumulate((adata.n_vars for adata in adatas.values()), initial=0), strict=False))
 
 
 def _sorted_features(adata: AnnData, mask_key: str, columns: list[int]) -> Features:

@@ -1,7 +1,7 @@
 """What the data mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ class Setup:
     Arguments that are `None` are not stored there. So the default of a new one must give the numbers as before.
     """
 
-    labels_key: str
+    labels_key: str | None = None
     layer: str | dict[str, str] | None = None
     graph_key: str | None = None
     group_key: str | None = None
@@ -47,10 +47,19 @@ class Setup:
     def __post_init__(self) -> None:
         for argument in _COVARIATE_ARGUMENTS:
             object.__setattr__(self, argument, list(getattr(self, argument)))
+        if self.labels_key is None and (self.time_key or self.task):
+            raise ValueError("time_key and task describe a label. Name that as labels_key, or leave them out.")
         keys = [*self.categorical_covariate_keys, *self.continuous_covariate_keys, self.batch_key]
         repeated = [key for place, key in enumerate(keys) if key in keys[:place]]
         if repeated:
             raise ValueError(f"{repeated[0]!r} is named twice among the batch and the covariates. Name it once.")
+
+    @classmethod
+    def with_label(cls, data: Data) -> Self:
+        """Do as `read`, for a call that needs a label."""
+        setup = cls.read(data)
+        _ = setup.label
+        return setup
 
     @classmethod
     def read(cls, data: Data) -> Self:
@@ -72,6 +81,17 @@ class Setup:
         """Store the setup in `data`."""
         detach(data)
         data.uns[slots.SETUP] = _without_none(asdict(self))
+
+    @property
+    def label(self) -> str:
+        """The `labels_key`, for a call that needs one."""
+        if self.labels_key is None:
+            raise ValueError("This needs a label, and the setup has none. Set the data up again with labels_key=.")
+        return self.labels_key
+
+    def without_label(self) -> Self:
+        """Keep all else."""
+        return replace(self, labels_key=None, time_key=None, task=None)
 
     @property
     def noun(self) -> str:

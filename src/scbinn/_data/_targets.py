@@ -8,7 +8,7 @@ import pandas as pd
 from mudata import MuData
 
 from scbinn._anndata.access import Data, complete_column, has_column
-from scbinn._anndata.cases import case_column
+from scbinn._anndata.cases import case_column, read_cases
 from scbinn._anndata.labels import (
     Label,
     encode,
@@ -68,13 +68,18 @@ class Targets:
 
     @classmethod
     def unknown(cls, n_cases: int) -> Self:
-        """Stand in for the labels of data that is only predicted on."""
+        """Stand in for the labels of data that has none, or is only predicted on."""
         return cls("regression", [], np.full(n_cases, np.nan))
 
     @property
     def known(self) -> np.ndarray:
         """Whether each case has a label."""
         return ~np.isnan(self.values)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """Whether each case counts among the replicates: those with a label or, if none has one, all."""
+        return self.known | ~self.known.any()
 
     def masked(self, kept: np.ndarray) -> Self:
         """Hide the labels of all cases but those that are `kept`."""
@@ -109,6 +114,8 @@ class Targets:
 
 def read_targets(data: Data, setup: Setup) -> Targets:
     """Read the labels, and tell the task from them. Refuse what could not be trained on."""
+    if setup.labels_key is None:
+        return replace(Targets.unknown(len(read_cases(data, setup.sample_key)[1])), **_read_groups(data, setup))
     labels = read_labels(case_column(data, setup.sample_key, setup.labels_key, "labels_key"))
     grouping = _read_groups(data, setup)
     groups = grouping.get("groups")
@@ -140,9 +147,9 @@ def check_learnable(targets: Targets, setup: Setup) -> None:
 
 def read_known_labels(data: Data, setup: Setup, classes: list[Label]) -> Targets | None:
     """Read whatever new data has of a model's classes or, without those, of its values. It need not have any."""
-    if setup.time_key is not None or not has_column(data, setup.labels_key):
+    if setup.time_key is not None or not has_column(data, setup.label):
         return None
-    labels = case_column(data, setup.sample_key, setup.labels_key, "labels_key")
+    labels = case_column(data, setup.sample_key, setup.label, "labels_key")
     return _as_classes(labels, classes) if classes else _as_values(labels)
 
 
@@ -150,7 +157,7 @@ def read_query_targets(data: Data, setup: Setup, task: TaskName, classes: list[L
     """Read another cohort's labels as those of a fitted model, or refuse classes that it does not know."""
     if not classes:
         return read_targets(data, setup if setup.time_key else replace(setup, task="regression"))
-    labels = read_labels(case_column(data, setup.sample_key, setup.labels_key, "labels_key"))
+    labels = read_labels(case_column(data, setup.sample_key, setup.label, "labels_key"))
     targets = _as_classes(labels, classes)
     unknown = plain(labels)[~targets.known].dropna().unique()
     if len(unknown):

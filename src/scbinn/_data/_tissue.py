@@ -7,6 +7,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from scbinn._anndata.access import Data
+from scbinn._anndata.graphs import is_spatial, read_graph
 from scbinn._base.messages import Refusal
 
 from ._dataset import Dataset
@@ -20,6 +22,14 @@ _N_BLOCKS = 16
 _MIN_PART = 7  # cells: one and its usual neighbours
 _MAX_IN_CRUMBS = 0.03
 _MIN_SECTION = 0.1  # of the largest
+
+
+def with_replicates(data: Data, dataset: Dataset) -> Dataset:
+    """Let a spatial graph say what is independent, also for a model that does not read it."""
+    key = dataset.setup.graph_key
+    if key is None or not is_spatial(data, key):
+        return dataset
+    return in_tissue(dataset, read_graph(data, key) if dataset.graph is None else dataset.graph)
 
 
 def in_tissue(dataset: Dataset, graph: sparse.csr_array) -> Dataset:
@@ -38,14 +48,14 @@ def in_tissue(dataset: Dataset, graph: sparse.csr_array) -> Dataset:
     assert targets.groups is not None
     n_groups = _count(targets.groups, targets)
     if n_groups <= MIN_TESTED:
-        labelled = targets.known[dataset.order]
+        labelled = targets.counted[dataset.order]
         blocks = _blocks(by_name, targets.groups[dataset.order], labelled)[place_of]
         targets = _grouped(targets, blocks, BLOCKS) if n_groups == 1 else replace(targets, blocks=blocks)
     return replace(dataset, targets=targets, is_tissue=True)
 
 
 def _count(groups: np.ndarray | None, targets: Targets) -> int:
-    return 0 if groups is None else len(np.unique(groups[targets.known]))
+    return 0 if groups is None else len(np.unique(groups[targets.counted]))
 
 
 def _grouped(targets: Targets, groups: np.ndarray, split_by: str) -> Targets:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from scbinn._anndata.access import Data, check_data, has_column
 from scbinn._anndata.cases import check_filter
-from scbinn._anndata.graphs import is_spatial, read_graph
+from scbinn._anndata.graphs import is_spatial
 from scbinn._anndata.masks import mask_keys, prior_params, read_hierarchy
 from scbinn._base.messages import described, logger
 from scbinn._checks import (
@@ -22,7 +22,15 @@ from scbinn._checks import (
     sign_of_cells,
     without_unmeasured,
 )
-from scbinn._data import Dataset, Setup, in_tissue, read_dataset, read_known_labels, read_query_targets, wired_features
+from scbinn._data import (
+    Dataset,
+    Setup,
+    read_dataset,
+    read_known_labels,
+    read_query_targets,
+    wired_features,
+    with_replicates,
+)
 from scbinn._encoder import Encoder
 from scbinn._predictor import Architecture, Branch, ModelOptions, sketch_cells, training_share
 from scbinn._priors import Hierarchy
@@ -76,7 +84,7 @@ def read_training_data(data: Data, setup: Setup, architecture: Architecture, col
     dataset = labelled_only(dataset, coverage.covered)
     if _is_label_of_cells(data, dataset, architecture):
         dataset = replace(dataset, targets=replace(dataset.targets, follows_shares=True))
-    return _with_replicates(data, dataset)
+    return with_replicates(data, dataset)
 
 
 def read_new_data(
@@ -122,7 +130,7 @@ def read_query_data(data: Data, reference: BINNEstimator, dataset: Dataset) -> D
     targets = read_query_targets(data, setup, task.name, task.classes)
     targets = replace(targets.masked(reference.covered(dataset)), scale=reference.predictor.output_scale[:2])
     check_labels_share_batches(dataset.confounders, targets.without_empty_classes(), setup)
-    return _with_replicates(data, replace(dataset, setup=setup, targets=targets))
+    return with_replicates(data, replace(dataset, setup=setup, targets=targets))
 
 
 def named_encoders(data: Data, setup: Setup, encoders: Encoders) -> dict[str, Encoder]:
@@ -190,14 +198,6 @@ def _is_label_of_cells(data: Data, dataset: Dataset, architecture: Architecture)
     key = dataset.setup.graph_key
     is_tissue = key is not None and is_spatial(data, key)
     return is_tissue or sign_of_cells(dataset, architecture.in_pathway) is not None
-
-
-def _with_replicates(data: Data, dataset: Dataset) -> Dataset:
-    """Let a spatial graph say what is independent, also for a model that does not read it."""
-    key = dataset.setup.graph_key
-    if key is None or not is_spatial(data, key):
-        return dataset
-    return in_tissue(dataset, read_graph(data, key) if dataset.graph is None else dataset.graph)
 
 
 def _has_training_cells(estimator: BINNEstimator, dataset: Dataset) -> bool:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from scbinn._batching import LoadedData, available_bytes, too_large
+from scbinn._base.memory import available_bytes, too_large
+from scbinn._batching import LoadedData
 from scbinn._data import ZScores, one_hot
 from scbinn.nn import _ops
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from scbinn._anndata import slots
 from scbinn._anndata.access import qualified
 from scbinn._base.arguments import check_choice
-from scbinn._batching import Batches, BranchBatch, LoadedData, available_bytes, too_large
+from scbinn._base.memory import available_bytes, too_large
+from scbinn._batching import Batches, BranchBatch, LoadedData
 
 from ._architecture import Architecture
 from ._linear_units import linear_units

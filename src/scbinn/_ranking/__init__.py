@@ -1,7 +1,10 @@
-"""Which pathways changed. docs/ranking.md has the method.
+"""Which pathways and genes changed. docs/ranking.md has the method.
 
-`_replicates` and `_pseudobulk` turn cells into a table with a linear model. `_rotation` asks whether a term's genes
-move, `_standing` whether they move more than other genes, and `_shortlist` lists each such finding once.
+`_study` turns a question into comparisons, and fits each in each `Group` of cells. `_rotation` asks whether a term's
+genes move, `_standing` whether they move more than other genes, and `_shortlist` lists each such finding once.
 """
 
+from ._genes import rank_features
+from ._question import Question
 from ._rank import RankOptions, rank_terms
+from ._study import Study

@@ -1,108 +1,126 @@
-"""One group of cells, such as a cell type: its tests, and its rows of the table."""
+"""One comparison in one group of cells, such as a cell type: its expression, and its fitted models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from scbinn._priors import GeneSets
-
-from ._effects import activities, effect_table
-from ._members import Members
-from ._pseudobulk import Expression, Sums, with_precision_weights
-from ._replicates import LinearModel
-from ._shortlist import Family, Shortlist
-from ._words import leading_genes
-
-_ONE_WAY_SHARE = 0.75
+from scbinn._anndata.labels import Label
+from scbinn._experiment import Comparison, Expression, LinearModel, Sums
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """The `effects` of all terms, and their `family` of tests over the features that are `tested`."""
+    """The samples of a `comparison` that have cells of the group, with each modality's `sums` and `expressions`.
 
-    model: LinearModel
-    effects: pd.DataFrame
-    tested: np.ndarray
-    modalities: np.ndarray
-    family: Family
+    Attributes
+    ----------
+    name
+        That of the cells, or "" for all.
+    n_cells
+        By sample.
+    """
+
+    name: Label
+    comparison: Comparison
+    sums: list[Sums]
+    expressions: list[Expression]
+    n_cells: np.ndarray
 
     @classmethod
-    def of(
-        cls, sums: list[Sums], model: LinearModel, sets: GeneSets, n_rotations: int, rng: np.random.Generator
-    ) -> Self | None:
-        """Test the replicates that have cells, given each modality's sums. `None` if they cannot show any effect."""
+    def of(cls, name: Label, comparison: Comparison, sums: list[Sums], n_cells: np.ndarray) -> Self | None:
+        """Take the comparison's rows of all samples' sums. `None` if they cannot show any effect."""
+        sums = [modality.rows(comparison.samples) for modality in sums]
         has_cells = np.any([modality.has_values for modality in sums], axis=0)
-        model = model.among(has_cells)
-        if not has_cells.any() or model.degrees_of_freedom < 0:
+        if has_cells.sum() < 2:
             return None
-        expressions = [Expression.of(modality.rows(has_cells)) for modality in sums]
-        tested = np.concatenate([expression.is_tested for expression in expressions])
-        if tested.sum() < 2:
-            return None
-        model = with_precision_weights(model, max(expressions, key=lambda expression: expression.is_tested.sum()))
-        contrasts = model.basis @ np.hstack([expression.logs for expression in expressions])[:, tested]
-        modalities = np.repeat(np.arange(len(sums)), [len(expression.is_tested) for expression in expressions])[tested]
-        for modality in np.unique(modalities):  # Their units differ.
-            contrasts[:, modalities == modality] /= (
-                np.median(np.linalg.norm(contrasts[:, modalities == modality], axis=0)) + 1e-30
-            )
-        family = Family.of(contrasts, modalities, _members(sets, tested), n_rotations, rng)
-        return cls(model, effect_table(model, activities(expressions, sets.members)), tested, modalities, family)
+        comparison = comparison.among(has_cells)
+        sums = [modality.rows(has_cells) for modality in sums]
+        group = cls(name, comparison, sums, [Expression.of(each) for each in sums], n_cells[comparison.samples])
+        return group if group.tested.any() and group.unweighted and comparison.models(comparison.effects) else None
 
-    def network_family(self, contrasts: np.ndarray, n_rotations: int, rng: np.random.Generator) -> Family:
-        """Test a network's gains, for which it does not matter whether a gene rises or falls."""
-        members = Members(self.family.members.unsigned)
-        contrasts = contrasts[:, self.tested] / np.abs(contrasts).max()
-        return Family.of(contrasts, np.zeros_like(self.modalities), members, n_rotations, rng, one_sided=True)
+    def by_gene(self) -> Self:
+        """Take the logarithms that suit single genes."""
+        pairs = zip(self.expressions, self.sums, strict=True)
+        return replace(self, expressions=[expression.by_gene(sums) for expression, sums in pairs])
 
-    def table(
-        self, of_means: Shortlist, of_network: tuple[Family, Shortlist] | None, features: pd.DataFrame
-    ) -> pd.DataFrame:
-        """Describe every term. `rank` is a finding's place, and `features` has their `id` and `name`."""
-        features = features[self.tested]
-        table = self._described(self.family, of_means, features, evidence="mean")
-        table = table.join(self.effects).assign(direction=self._directions(of_means))
-        findings = list(of_means.findings)
-        if of_network is not None:
-            family, shortlist = of_network
-            other = self._described(family, shortlist, features, evidence="network")
-            is_new = (other["padj"] < 1) & (other["padj"] < table["padj"]) & ~table.index.isin(findings)
-            is_new = (is_new & (table["explained_by"] < 0)) | (table.index.isin(shortlist.findings))
-            table.loc[is_new, other.columns] = other[is_new]
-            spans_zero = ~(table["ci_low"] * table["ci_high"] > 0)
-            table.loc[is_new & spans_zero, "direction"] = "both"
-            findings += shortlist.findings
-        return table.assign(rank=pd.Series(range(len(findings)), findings, dtype=float))
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """Whether there is enough of each feature."""
+        return np.concatenate([expression.is_tested for expression in self.expressions])
 
-    def _described(
-        self, family: Family, shortlist: Shortlist, features: pd.DataFrame, *, evidence: str
-    ) -> pd.DataFrame:
-        """Name the genes of each term. Those of a finding are the ones that no earlier finding took."""
-        changes = family.standing.changes
-        credits = family.standing.credits if evidence == "mean" else family.standing.credits * (changes > 0)
-        names = features["name"].to_numpy(dtype=object)
-        words = leading_genes(self._own(shortlist).signs, credits, names, changes if evidence == "mean" else None)
-        taken = {term: "; ".join(features["id"][shortlist.owners == term]) for term in shortlist.findings}
-        taken_features = [taken.get(term, "") for term in range(len(words))]
-        return shortlist.table.join(words).assign(evidence=evidence, features=taken_features)
+    @property
+    def modalities(self) -> np.ndarray:
+        """Each tested feature's."""
+        return np.repeat(np.arange(len(self.sums)), [expression.is_tested.sum() for expression in self.expressions])
 
-    def _own(self, shortlist: Shortlist) -> Members:
-        signs = self.family.members.signs.copy()
-        terms = np.repeat(np.arange(signs.shape[0]), np.diff(signs.indptr))
-        signs.data *= ~np.isin(terms, shortlist.findings) | (shortlist.owners[signs.indices] == terms)
-        signs.eliminate_zeros()
-        return Members(signs)
+    @property
+    def logs(self) -> np.ndarray:
+        """(samples x tested features)."""
+        return np.hstack([expression.tested_logs for expression in self.expressions])
 
-    def _directions(self, shortlist: Shortlist) -> np.ndarray:
-        """Call a term up or down if most of its genes' change goes that way, and its effect does too."""
-        shares = self.family.standing.rising_shares(self._own(shortlist))
-        effects = self.effects["effect"].to_numpy()
-        is_up = (shares >= _ONE_WAY_SHARE) & (effects > 0)
-        is_down = (shares <= 1 - _ONE_WAY_SHARE) & (effects < 0)
-        return np.select([is_up, is_down], ["up", "down"], "both").astype(object)
+    @property
+    def widest(self) -> Expression:
+        """The modality with the most tested features, which tells how precise each sample is."""
+        return max(self.expressions, key=lambda expression: expression.is_tested.sum())
+
+    @cached_property
+    def unweighted(self) -> list[LinearModel]:
+        """The `tests`, before the errors' covariance is estimated."""
+        return list(self.comparison.models(self.comparison.tests, self.widest.sizes).values())
+
+    @cached_property
+    def tests(self) -> list[LinearModel]:
+        """A model for each contrast that is tested."""
+        return [self._weighted(model) for model in self.unweighted]
+
+    @cached_property
+    def effects(self) -> dict[int, LinearModel]:
+        """The same for those that are reported, by their place among the comparison's."""
+        if not self.comparison.is_whole:
+            return dict(enumerate(self.tests))
+        models = self.comparison.models(self.comparison.effects, self.widest.sizes)
+        return {place: self._weighted(model) for place, model in models.items()}
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The most that a test has."""
+        return max(model.degrees_of_freedom for model in self.tests)
+
+    def effect_table(self, fits: list[pd.DataFrame]) -> pd.DataFrame:
+        """Describe each column's largest effect, given its `effect`, `error` and `degrees` in each of the `effects`."""
+        labelled = [
+            fit.assign(at=self.comparison.settings[place], **sizes_of(model, self.n_cells))
+            for fit, (place, model) in zip(fits, self.effects.items(), strict=True)
+        ]
+        return largest_effects(labelled).assign(group=self.name)
+
+    def _weighted(self, model: LinearModel) -> LinearModel:
+        return model.weighted(self.widest.tested_logs, by_side=not self.comparison.is_slope)
 
 
-def _members(sets: GeneSets, tested: np.ndarray) -> Members:
-    return Members(sets.members[:, tested].astype(np.float32).sorted_indices())
+def sizes_of(model: LinearModel, n_cells: np.ndarray) -> dict:
+    """Count the replicates and the cells on either side of a contrast. `n_cells` has a row per sample."""
+    sides = {"target": model.sides > 0, "reference": model.sides < 0}
+    replicates = {f"n_{name}": len(np.unique(model.design.replicates[side])) for name, side in sides.items()}
+    return replicates | {f"n_cells_{name}": n_cells[side].sum(axis=0) for name, side in sides.items()}
+
+
+def fitted(model: LinearModel, values: np.ndarray, least_errors: np.ndarray | float = 0) -> pd.DataFrame:
+    """Return each column's `effect`, with its standard `error` and its `degrees` of freedom."""
+    effects, errors = model.fit(values)
+    columns = {"effect": effects, "error": np.maximum(errors, least_errors), "degrees": model.degrees_of_freedom}
+    return pd.DataFrame(columns)
+
+
+def largest_effects(fits: list[pd.DataFrame]) -> pd.DataFrame:
+    """Take each row from the fit in which its effect is largest, with a 95% interval that allows for that choice."""
+    n_rows = len(fits[0])
+    largest = np.argmax([fit["effect"].abs() for fit in fits], axis=0)
+    table = pd.concat(fits).iloc[largest * n_rows + np.arange(n_rows)]
+    degrees, places = np.unique(table["degrees"], return_inverse=True)
+    margins = stats.t.isf(0.025 / len(fits), degrees)[places] * table["error"]
+    return table.assign(ci_low=table["effect"] - margins, ci_high=table["effect"] + margins)

@@ -17,6 +17,11 @@ class Members:
         """Ones where a term has a gene."""
         return abs(self.signs)
 
+    @cached_property
+    def by_gene(self) -> sparse.csc_array:
+        """The `signs`, by column."""
+        return self.signs.tocsc()
+
     @property
     def sizes(self) -> np.ndarray:
         """Each term's number of genes."""

@@ -8,49 +8,83 @@ from functools import partial
 
 import numpy as np
 
+from scbinn._anndata.labels import Label
+from scbinn._base.cell_filter import plain_cells
 from scbinn._data import MIN_TESTED, Dataset, Splits, Targets, assign_folds
 from scbinn._estimators import BINNEstimator
 from scbinn._evaluation import FitSpec, Result, RunOptions, run_fits
+from scbinn._experiment import Design, LinearModel
 from scbinn._learners import HeldOutLoss, Problem, feature_gains
+from scbinn._predictor import Branch
 from scbinn._tasks import task_of
 
-from ._replicates import LinearModel
+from ._changes import Changes
+from ._study import Study
+
+Key = tuple[int, Label]  # a comparison's place, and a group of cells
 
 _MIN_CELLS = 100  # With fewer, held-out cases cannot support a network.
 _MAX_REPLICATES = 100
 
 
-def network_contrasts(
-    dataset: Dataset, estimators: list[BINNEstimator], target: int, n_seeds: int, options: RunOptions, seed: int
-) -> list[np.ndarray | None]:
-    """Return (contrasts x features) for each estimator: its mean gain, then the residuals. `None` without a network."""
+def network_gains(
+    study: Study, estimator: BINNEstimator, keys: list[Key], n_seeds: int, options: RunOptions, seed: int
+) -> dict[Key, Changes]:
+    """Return what each feature gains in each tested replicate, where there is a network. A formula has none."""
+    dataset = study.dataset
     specs = {}
-    for place, estimator in enumerate(estimators):
-        coverage = estimator.architecture.coverage(dataset)
-        targets = _against_the_rest(dataset.targets, target).masked(coverage.covered)
+    for place, name in keys if study.question.design is None else []:
+        reader = _reading(estimator, study.question.by, name)
+        coverage = reader.architecture.coverage(dataset)
+        targets = _compared(study, place).masked(coverage.covered)
         if coverage.is_read_in(targets.known).sum() < _MIN_CELLS:
             continue
         tested = _tested_replicates(replace(dataset, targets=targets), np.random.default_rng(seed))
         if tested is not None:
             measure = partial(_gains, targets=targets, replicates=tested)
             for repeat in range(n_seeds):
-                specs[place, repeat] = FitSpec(estimator, measure, (seed, repeat), tested >= 0, targets=targets)
+                specs[(place, name), repeat] = FitSpec(reader, measure, (seed, repeat), tested >= 0, targets=targets)
     results = dict(zip(specs, run_fits(dataset, list(specs.values()), options) if specs else [], strict=True))
 
-    contrasts: list[np.ndarray | None] = []
-    for place in range(len(estimators)):
-        gains = [result["gains"] for (own, _), result in results.items() if own == place and "gains" in result]
-        if 2 * len(gains) < n_seeds:
-            contrasts.append(None)
-            continue
-        ones = np.ones(len(gains[0]))
-        contrasts.append(LinearModel(ones, np.zeros((len(ones), 1)), ones).basis @ np.mean(gains, axis=0))
-    return contrasts
+    changes = {}
+    for key in keys:
+        by_seed = [results.get((key, repeat), {}) for repeat in range(n_seeds)]
+        gains = [result["gains"] for result in by_seed if "gains" in result]
+        if 2 * len(gains) >= n_seeds:
+            changes[key] = _mean_of(np.mean(gains, axis=0))
+    return changes
 
 
-def _against_the_rest(targets: Targets, target: int) -> Targets:
+def _mean_of(gains: np.ndarray) -> Changes:
+    ones = np.ones(len(gains))
+    replicates = np.arange(len(gains))
+    model = LinearModel.of(Design(ones[:, None], replicates, replicates), np.ones(1), ones)
+    assert model is not None
+    return Changes([model], gains / np.abs(gains).max(), np.zeros(gains.shape[1], dtype=int), one_sided=True)
+
+
+def _reading(estimator: BINNEstimator, by: str | None, name: Label) -> BINNEstimator:
+    """Return a model that reads one group's cells, and has a network only if that adds to a linear path."""
+    branches = {}
+    for branch, (encoder, hierarchy) in estimator.architecture.branches.items():
+        cells = plain_cells(encoder.cells)
+        if by is not None:
+            if name not in cells.get(by, [name]):
+                continue
+            cells[by] = [name]
+        branches[branch] = Branch(replace(encoder, cells=cells or None, linear_path=True), hierarchy)
+    architecture = replace(estimator.architecture, branches=branches, needs_network=False)
+    return BINNEstimator(architecture, replace(estimator.options, is_tested_later=True))
+
+
+def _compared(study: Study, place: int) -> Targets:
+    """Keep the labels of a comparison's samples. Of several classes, all but its target become one."""
+    dataset = study.dataset
+    whole, _ = study.wholes[place]
+    targets = dataset.targets.masked(dataset.cases_with(np.isin(study.samples.of_cell, whole.comparison.samples)))
     if len(targets.classes) < 3:
         return targets
+    target = study.question.contrasts(task_of(dataset))[place].target
     return replace(targets, classes=[False, True], values=np.where(targets.known, targets.values == target, np.nan))
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special, stats
 
+from scbinn._experiment import PRIOR_DEGREES
+
 from ._members import Members
-from ._rotation import PRIOR_DEGREES
 
 _POWER = 1.5  # of a gene's change: at 1 small shifts of many genes lead, and at 2 single genes do
 _MIN_SIZE = 5

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from scbinn._base.messages import ALPHA, Refusal, logger
+from scbinn import get
+from scbinn._base.messages import ALPHA, Refusal, logger, quietly
 from scbinn._evaluation import CrossValidation
-from scbinn.get._findings import findings_of
+from scbinn._experiment import Words
 
 from ._design import Design
 from ._log import kept_warnings
 
 MODEL = "BINN"
 KEY = "scbinn_report"  # The prefix of what is written into the working copy.
-_N_ROTATIONS = 999
+GENE_LEVEL = ALPHA / 2  # Genes are a second chance of a false finding.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Tools:
 
     cross_validate: Callable[..., CrossValidation]
     rank_pathways: Callable[..., pd.DataFrame]
+    rank_genes: Callable[..., pd.DataFrame]
     train: Callable[..., Any]
     attribute: Callable[..., None]
 
@@ -36,10 +39,10 @@ class Analysis:
 
     Attributes
     ----------
-    rankings
-        By target, with `padj` adjusted for their number.
+    ranking, genes
+        The pathways' table and, for a small panel, the genes that changed.
     explained
-        The target whose attributions the working copy holds.
+        The comparison whose attributions the working copy holds.
     left_out
         The reason, by step.
     warnings
@@ -48,23 +51,33 @@ class Analysis:
 
     design: Design
     cv: CrossValidation | None = None
-    rankings: dict[int, pd.DataFrame] = field(default_factory=dict)
-    explained: int | None = None
+    ranking: pd.DataFrame | None = None
+    genes: pd.DataFrame | None = None
+    explained: Words | None = None
     is_linear: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def findings(self) -> pd.DataFrame:
-        """Those of all targets."""
-        if not self.rankings:
-            return pd.DataFrame(columns=["name", "evidence"])
-        return findings_of(pd.concat(self.rankings.values()))
+        """Those of all comparisons."""
+        if self.ranking is None:
+            return pd.DataFrame(columns=["name", "evidence", "target"])
+        return get.findings(self.ranking)
 
     @property
-    def n_rotations(self) -> int:
-        """Enough for a p-value to stay small once it is multiplied by the number of targets."""
-        return max(_N_ROTATIONS, 200 * len(self.design.targets) - 1)
+    def has_genes(self) -> bool:
+        """Whether any gene of a small panel changed."""
+        return self.genes is not None and not self.genes.empty
+
+    @property
+    def rankings(self) -> dict[Words, pd.DataFrame]:
+        """The rows of each comparison that could be tested."""
+        if self.ranking is None:
+            return {}
+        asked = [comparison.words for comparison in self.design.comparisons]
+        tables = {words: self.ranking[self.ranking["target"] == words.target] for words in asked}
+        return {words: table for words, table in tables.items() if not table.empty}
 
     @property
     def chance(self) -> float:
@@ -94,8 +107,8 @@ class Analysis:
 
     @property
     def shows_signal(self) -> bool:
-        """Whether either the predictions or the pathways tie the genes to the label."""
-        return self.genes_predict or not self.findings.empty
+        """Whether the predictions, the pathways or single genes tie the values to the label."""
+        return self.genes_predict or not self.findings.empty or self.has_genes
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -114,39 +127,41 @@ def analyse(design: Design, tools: Tools) -> Analysis:
     if design.obstacle:
         logger.warning(design.obstacle)
         return analysis
-    classes = design.task.contrast_classes
-
-    logger.info(f"Step 1 of 4: scoring the model and the baselines in {design.n_folds} folds.")
-    with analysis.step("scores"):
-        positive = classes[design.targets[0]] if len(design.task.classes) == 2 else None
-        analysis.cv = tools.cross_validate(n_folds=design.n_folds, n_repeats=1, target=positive)
-        _ = analysis.scores  # Here, so that what it logs is held back.
+    question = asdict(design.question)
+    if design.has_label:
+        logger.info(f"Step 1 of 4: scoring the model and the baselines in {design.n_folds} folds.")
+        with analysis.step("scores"):
+            task = design.task
+            positive = task.classes[design.question.contrasts(task)[0].target] if len(task.classes) == 2 else None
+            analysis.cv = tools.cross_validate(n_folds=design.n_folds, n_repeats=1, target=positive)
+            _ = analysis.scores  # Here, so that what it logs is held back.
 
     logger.info("Step 2 of 4: testing the pathways.")
     with analysis.step("findings"):
-        analysis.rankings = {target: _ranking(analysis, tools, target) for target in design.targets}
+        ranking = tools.rank_pathways(**question)
+        if ranking["ci_low"].isna().all():
+            raise Refusal("There are too few replicates for a test, given any pairs, batches and covariates.")
+        analysis.ranking = ranking
+        if design.is_panel:
+            with quietly():
+                analysis.genes = get.findings(tools.rank_genes(**question), alpha=GENE_LEVEL)
 
-    logger.info("Step 3 of 4: explaining the model, if there is a signal.")
-    with analysis.step("attributions"):
-        if analysis.shows_signal:
-            target = max(design.targets, key=lambda target: _n_findings(analysis, target))
-            model = tools.train()
-            tools.attribute(model, target=classes[target], features=1, key_added=KEY)
-            analysis.explained = target
-            analysis.is_linear = model.module.network is None
+    if design.has_label and analysis.shows_signal:
+        logger.info("Step 3 of 4: explaining the model.")
+        with analysis.step("attributions"):
+            _explain(analysis, tools)
     logger.info("Step 4 of 4: drawing the page.")
     return analysis
 
 
-def _ranking(analysis: Analysis, tools: Tools, target: int) -> pd.DataFrame:
+def _explain(analysis: Analysis, tools: Tools) -> None:
+    """Train a model, and explain the comparison that has the most findings."""
     design = analysis.design
-    if design.replicates.model.degrees_of_freedom < 1:
-        raise Refusal("There are too few replicates for a test, given any pairs, batches and covariates.")
-    label = design.task.contrast_classes[target]
-    table = tools.rank_pathways(target=label, by=design.by, n_permutations=analysis.n_rotations)
-    # Each class is another chance of a false finding (Bonferroni).
-    return table.assign(padj=(table["padj"] * len(design.targets)).clip(upper=1))
-
-
-def _n_findings(analysis: Analysis, target: int) -> int:
-    return len(findings_of(analysis.rankings[target])) if analysis.rankings else 0
+    n_findings = [np.sum(analysis.findings["target"] == each.words.target) for each in design.comparisons]
+    place = int(np.argmax(n_findings))
+    classes = design.task.contrast_classes
+    target = classes[design.question.contrasts(design.task)[place].target]
+    model = tools.train()
+    tools.attribute(model, target=target, reference=design.question.reference, features=1, key_added=KEY)
+    analysis.explained = design.comparisons[place].words
+    analysis.is_linear = model.module.network is None

@@ -1,6 +1,5 @@
 """What a setup allows to be asked of the data."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,23 +8,20 @@ import numpy as np
 import pandas as pd
 
 from scbinn._anndata.access import Data
-from scbinn._anndata.labels import Label, plain
-from scbinn._attribution import Contrast
+from scbinn._anndata.labels import plain
 from scbinn._base.messages import Refusal, quietly
 from scbinn._checks import checked_setup, determines, doubt_about_rows, replicate_unit, with_donors_together
 from scbinn._data import Dataset, Setup, count_units
 from scbinn._estimators import Encoders, read_architecture, read_training_data
+from scbinn._experiment import Comparison, LinearModel, read_variables
 from scbinn._predictor import Architecture, ModelOptions
-from scbinn._ranking._replicates import Replicates
+from scbinn._ranking import Question
 from scbinn._tasks import Task, task_of
 
 from ._log import kept_warnings
 
-_CONTROL = re.compile(
-    r"controls?|ctr?l|healthy|hc|normal|wt|wild.?type|vehicle|dmso|mock|sham|un(treated|stim\w*)", re.I
-)
-
 _N_FOLDS = 5
+_MAX_PANEL = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +30,8 @@ class Design:
 
     Attributes
     ----------
-    targets
-        The classes to compare with the others, as places among the task's `contrast_classes`.
+    question, comparisons
+        What is asked, with `independent_rows` and `by` as the data call for, and what that compares.
     obstacle
         Why nothing can be tested, if so.
     knows_donors_by_name
@@ -46,34 +42,25 @@ class Design:
 
     dataset: Dataset
     architecture: Architecture
-    targets: list[int]
-    independent_rows: bool
+    question: Question
+    comparisons: list[Comparison]
     obstacle: str | None
     knows_donors_by_name: bool
     warnings: list[str]
 
     @classmethod
-    def read(
-        cls, data: Data, encoders: Encoders, options: ModelOptions, target: Label | None, *, independent_rows: bool
-    ) -> Self:
+    def read(cls, data: Data, encoders: Encoders, options: ModelOptions, question: Question) -> Self:
         """Check the setup again, as the data may have changed since, and refuse wrong arguments."""
         warnings: list[str] = []
         with kept_warnings(warnings):
-            checked_setup(data, Setup.read(data)).write(data)
+            checked_setup(data, question.setup_for(Setup.read(data))).write(data)
             setup = Setup.read(data)
             architecture = read_architecture(data, setup, encoders, options)
-            dataset = read_training_data(data, setup, architecture, filter(None, [setup.cell_type_key]))
-        task = task_of(dataset)
-        if target is None and task.default_target is None:
-            targets = list(range(len(task.classes)))
-        elif target is None and _controls(task) == [1]:
-            targets = [0]
-        else:
-            targets = [Contrast.of(task, target).target]
+            dataset = read_training_data(data, setup, architecture, question.columns(data, setup))
 
         obstacle = None
         # Pooled cells are never patients, nor are those of a tissue.
-        independent_rows = independent_rows and not (dataset.pooled or dataset.is_tissue)
+        independent_rows = question.independent_rows and not (dataset.pooled or dataset.is_tissue)
         if independent_rows or dataset.pooled or dataset.targets.groups is not None:
             with quietly():
                 replicate_unit(data, dataset, independent_rows)
@@ -85,7 +72,25 @@ class Design:
             )
         else:
             independent_rows = True
-        return cls(dataset, architecture, targets, independent_rows, obstacle, _finds_groups(data, setup), warnings)
+        question = replace(question, independent_rows=independent_rows, by=_by(data, dataset, question))
+        with quietly():
+            _, comparisons = question.comparisons(data, dataset, architecture.coverage(dataset).is_read)
+        return cls(dataset, architecture, question, comparisons, obstacle, _finds_groups(data, setup), warnings)
+
+    @property
+    def independent_rows(self) -> bool:
+        """Whether each row is taken as a patient."""
+        return self.question.independent_rows
+
+    @property
+    def has_label(self) -> bool:
+        """Whether there is something to predict. A formula takes the label's place."""
+        return self.setup.labels_key is not None
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether there are so few features that a pathway may not stand out from them."""
+        return self.architecture.n_features <= _MAX_PANEL
 
     @property
     def setup(self) -> Setup:
@@ -106,7 +111,7 @@ class Design:
     def n_units(self) -> int:
         """The number of labelled groups, samples or patients."""
         targets = self.dataset.targets
-        return count_units(self.task.strata(targets, targets.known), targets.groups)
+        return count_units(np.where(targets.counted, 0, -1), targets.groups)
 
     @property
     def n_folds(self) -> int:
@@ -125,20 +130,22 @@ class Design:
         return sizes.set_axis(self.task.classes)
 
     @property
-    def replicates(self) -> Replicates:
-        """Those that pathways are tested over."""
-        replicates = Replicates.of(self.dataset, self.targets[0], independent_rows=self.independent_rows)
-        return replicates.within(self.architecture.coverage(self.dataset).is_read)
+    def model(self) -> LinearModel | None:
+        """That of the first comparison, if it can be made."""
+        first = self.comparisons[0]
+        return next(iter(first.models(first.tests).values()), None)
 
-    @property
-    def by(self) -> str | None:
-        """The cell types' column, unless the label is constant within each type."""
-        key = self.setup.cell_type_key
-        if key is None:
-            return None
-        labels = pd.Series(self.dataset.targets.values[self.dataset.case_of])
-        cell_types = plain(self.dataset.annotations[key]).reset_index(drop=True)
-        return None if determines(cell_types, labels) and self.setup.time_key is None else key
+
+def _by(data: Data, dataset: Dataset, question: Question) -> str | None:
+    """Return the cell types' column, unless what is compared is constant within each type."""
+    key = dataset.setup.cell_type_key
+    if key is None:
+        return None
+    if question.design is not None:
+        return None if key in read_variables(data, question.design) else key
+    labels = pd.Series(dataset.targets.values[dataset.case_of])
+    cell_types = plain(dataset.annotations[key]).reset_index(drop=True)
+    return None if determines(cell_types, labels) and dataset.setup.time_key is None else key
 
 
 def _finds_groups(data: Data, setup: Setup) -> bool:
@@ -146,10 +153,3 @@ def _finds_groups(data: Data, setup: Setup) -> bool:
         with quietly(), suppress(Refusal):
             return with_donors_together(data, replace(setup, group_key=None)).group_key == setup.group_key
     return False
-
-
-def _controls(task: Task) -> list[int]:
-    """Return the places of those of two classes that are named like controls. "Up" is expected in the other."""
-    if len(task.classes) != 2:
-        return []
-    return [place for place, label in enumerate(task.classes) if _CONTROL.fullmatch(str(label))]

@@ -16,7 +16,6 @@ from scbinn import get, pl
 from scbinn._anndata.access import Data, obs_column
 from scbinn._anndata.slots import OF_CELL_TYPES, column_names
 from scbinn._checks import find_coordinates
-from scbinn.get._findings import findings_of
 from scbinn.pl._sections import coordinates, section_key
 
 from ._analysis import KEY, MODEL, Analysis
@@ -44,16 +43,16 @@ def draw_figures(data: Data, analysis: Analysis) -> dict[str, list[Image]]:
             figures[name] = draw()
 
     with plt.ioff(), plt.style.context("default"):
-        for target, table in analysis.rankings.items():
-            if not findings_of(table).empty:
-                add(f"figure of findings {target}", partial(_findings, table))
+        for words, table in analysis.rankings.items():
+            if not get.findings(table).empty:
+                add(f"figure of findings {words.target}", partial(_findings, table))
         if analysis.cv is not None:
             add("calibration", partial(_calibration, analysis))
             if analysis.design.setup.time_key:
                 add("survival curves", partial(_survival, analysis))
         if analysis.explained is not None:
             add("Sankey diagram", partial(_sankey, data, analysis))
-        if spatial_key := find_coordinates(data):
+        if analysis.design.has_label and (spatial_key := find_coordinates(data)):
             add("tissue maps", partial(_tissue, data, analysis, spatial_key))
     return figures
 
@@ -103,7 +102,7 @@ def _survival(analysis: Analysis) -> list[Image]:
 def _sankey(data: Data, analysis: Analysis) -> list[Image]:
     assert analysis.explained is not None
     table = analysis.rankings.get(analysis.explained)
-    if table is None or "group" in table or findings_of(table).empty:
+    if table is None or "group" in table or get.findings(table).empty:
         caption = "A Sankey diagram, from genes through pathways to the prediction. Its pathways need not be findings."
         return [_image(pl.sankey(data, n_top=6, key=KEY), caption + _HATCHED)]
     caption = "A Sankey diagram of how much of the prediction the genes of each finding carry."

@@ -25,6 +25,8 @@ _REFERENCES = {
     "Langsrud 2005": "Rotation tests. Stat Comput 15:53-60.",
     "Milacic et al. 2024": "The Reactome Pathway Knowledgebase 2024. Nucleic Acids Res 52:D672-D678.",
     "Nadeau and Bengio 2003": "Inference for the generalization error. Mach Learn 52:239-281.",
+    "Smyth 2004": "Linear models and empirical Bayes methods for assessing differential expression in microarray "
+    "experiments. Stat Appl Genet Mol Biol 3:3.",
     "Sundararajan et al. 2017": "Axiomatic attribution for deep networks. PMLR 70:3319-3328.",
     "Westfall and Young 1993": "Resampling-based multiple testing. Wiley.",
     "Wu and Smyth 2012": "Camera: a competitive gene set test accounting for inter-gene correlation. "
@@ -86,19 +88,29 @@ def _prediction(analysis: Analysis) -> list[str]:
 
 def _testing(analysis: Analysis) -> list[str]:
     design = analysis.design
-    within = f", within each “{design.by}”" if design.by else ""
+    question = design.question
+    formula = f" ({question.design})" if question.design else ""
+    within = f", within each “{question.by}”" if question.by else ""
+    compared = design.comparisons[0].words.comparison
+    if len(design.comparisons) > 1:
+        compared = f"each of {len(design.comparisons):,} classes against {design.comparisons[0].words.reference}"
     sentences = [
-        f"Pathways were tested in a linear model over {counted(len(design.replicates), 'replicate')}{within}, by "
-        f"{analysis.n_rotations:,} rotations (Langsrud 2005; Wu et al. 2010), and adjusted for all pathways by the "
-        "largest statistic (Westfall and Young 1993).",
+        f"Pathways were tested in a linear model{formula} of {compared}{within}, with one value from each "
+        f"{unit(design)}, by 999 rotations or more (Langsrud 2005; Wu et al. 2010), and adjusted for all pathways by "
+        "the largest statistic (Westfall and Young 1993).",
         "A finding also had to change more than other genes, allowing for their correlation (as in Wu and Smyth 2012), "
-        "and without the genes of earlier findings.",
-        "Where half of the replicates supported a network, the genes by which it predicted the other half were tested "
-        "likewise.",
-        "Families of tests were selected at a false discovery rate of 5% (Benjamini and Bogomolov 2014).",
+        "without the genes of earlier findings, and keep half of its change without any one replicate.",
     ]
-    if len(design.targets) > 1:
-        sentences.append(f"P-values were then multiplied by the {len(design.targets)} classes (Bonferroni).")
+    if design.has_label:
+        sentences.append(
+            "Where half of the replicates supported a network, the genes by which it predicted the other half were "
+            "tested likewise."
+        )
+    sentences.append("Families of tests were selected at a false discovery rate of 5% (Benjamini and Bogomolov 2014).")
+    if odd := {table["left_out"].iloc[0] for table in analysis.rankings.values()} - {""}:
+        sentences.append(f"{joined(f'“{name}”' for name in sorted(odd))}, unlike all other replicates, was left out.")
+    if analysis.genes is not None:
+        sentences.append("Genes were tested in the same model by a moderated t-test (Smyth 2004).")
     return sentences
 
 

@@ -8,10 +8,10 @@ import jinja2
 
 from scbinn._anndata.access import Data
 
-from ._analysis import Analysis
+from ._analysis import GENE_LEVEL, Analysis
 from ._figures import draw_figures
 from ._methods import methods, references
-from ._tables import design_facts, findings_table, hazards_table, mapping_table, scores_table
+from ._tables import design_facts, findings_table, genes_table, hazards_table, mapping_table, scores_table
 from ._verdict import Verdict
 from ._words import comparison, outcome, unit
 
@@ -34,8 +34,10 @@ def render(data: Data, analysis: Analysis, verdict: Verdict, title: str | None, 
         analysis=analysis,
         verdict=verdict,
         unit=unit(design),
-        comparisons={target: comparison(design, target) for target in analysis.rankings},
-        findings={target: findings_table(table) for target, table in analysis.rankings.items()},
+        comparisons={words.target: comparison(design, words) for words in analysis.rankings},
+        findings={words.target: findings_table(table) for words, table in analysis.rankings.items()},
+        genes=genes_table(analysis.genes) if analysis.genes is not None and analysis.has_genes else None,
+        gene_level=GENE_LEVEL,
         scores=None if analysis.cv is None else scores_table(analysis),
         hazards=hazards,
         figures=figures,

@@ -9,7 +9,6 @@ from scbinn._anndata.access import Data
 from scbinn._base.messages import examples
 from scbinn._data import BLOCKS, SECTIONS
 from scbinn._priors import NOT_INPUTS
-from scbinn.get._findings import findings_of
 from scbinn.pl._style import METRIC_NAMES, number
 
 from ._analysis import MODEL, Analysis
@@ -27,26 +26,54 @@ _MODELS = {
     "Composition": "The shares of the cell types",
     "Covariates": "The covariates, without any gene",
 }
+_MAX_GENES = 60
 _UNRECOGNISED = ["unknown", "ambiguous", "no ortholog"]
 
 
 def findings_table(ranking: pd.DataFrame) -> pd.DataFrame:
     """Return a row per finding."""
-    findings = findings_of(ranking).reset_index()
+    findings = get.findings(ranking).reset_index()
     table = pd.DataFrame({"Finding": [_finding_name(row) for row in findings.itertuples()]})
     if "group" in findings:
         table.insert(0, "Cell type", findings["group"].astype(str))
     table["Direction"] = findings["direction"].map(DIRECTIONS)
     table["Effect (95% interval)"] = [interval(*row) for row in findings[["effect", "ci_low", "ci_high"]].to_numpy()]
     table["padj"] = findings["padj"].map("{:.2g}".format)
+    table["Replicates"] = _both_sides(findings, "n")
+    if (findings["n_cells_target"] > findings["n_target"]).any():
+        table["Cells or rows"] = _both_sides(findings, "n_cells")
+    table["Holds without one"] = findings["survives"].map("{:.0%}".format).where(findings["survives"].notna(), "")
     table["Leading genes"] = findings["genes"].astype(str).str.replace(r" (?=[↑↓])", "\N{NO-BREAK SPACE}", regex=True)
     return table.sort_values("Cell type", kind="stable") if "group" in findings else table
+
+
+def genes_table(genes: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each of the clearest genes, taking turns among the classes and cell types."""
+    titles = {"target": "Class", "group": "Cell type"}
+    varying = [column for column in titles if column in genes and (column == "group" or genes[column].nunique() > 1)]
+    genes = genes.reset_index()
+    if varying:
+        turns = genes.groupby(varying).cumcount()
+        genes = genes.loc[turns.sort_values(kind="stable").index[:_MAX_GENES]].sort_values([*varying, "pval"])
+    genes = genes.head(_MAX_GENES)
+    table = genes[[*varying, "name"]].astype(str).rename(columns=titles | {"name": "Gene"})
+    table["Effect (95% interval)"] = [interval(*row) for row in genes[["effect", "ci_low", "ci_high"]].to_numpy()]
+    table["padj"] = genes["padj"].map("{:.2g}".format)
+    table["Expressed in"] = _both_sides(genes, "share", "{:.0%}")
+    return table
+
+
+def _both_sides(table: pd.DataFrame, prefix: str, style: str = "{:,}") -> pd.Series:
+    target, reference = (table[f"{prefix}_{side}"].map(style.format).astype(str) for side in ["target", "reference"])
+    return target + "\N{NO-BREAK SPACE}v\N{NO-BREAK SPACE}" + reference
 
 
 def _finding_name(row: Any) -> str:
     remarks = []
     if row.rests_on:
         remarks.append(f"mostly {row.rests_on}")
+    if getattr(row, "at", ""):
+        remarks.append(f"largest at {row.at}")
     if row.evidence == "network":
         remarks.append("seen by the network, not in mean expression")
     return f"{row.name} ({'; '.join(remarks)})" if remarks else row.name
@@ -110,16 +137,19 @@ def design_facts(design: Design) -> dict[str, str]:
     facts = {"Data": f"{counted(dataset.n_cells, 'row')} and {counted(design.architecture.n_features, 'feature')}"}
     if setup.sample_key:
         facts["Data"] += f", pooled into {counted(dataset.n_cases, 'sample')} by “{setup.sample_key}”"
-    facts["Label"] = f"“{setup.labels_key}”: {_labels(design)}"
+    if design.has_label:
+        facts["Label"] = f"“{setup.labels_key}”: {_labels(design)}"
+    else:
+        facts["Formula"] = f"“{design.question.design}”, to test {design.comparisons[0].words.comparison}"
     if not design.obstacle:
-        facts["Held out together"] = _held_out(design)
+        facts["Held out together" if design.has_label else "Taken together"] = _held_out(design)
         facts["Replicates"] = _replicates(design)
     facts["Adjusted for"] = joined(adjustments(design) or ["No batch and no covariate"])
     if setup.cell_type_key:
         cell_types = dataset.annotations[setup.cell_type_key].value_counts()
         sizes = [f"{name} ({size:,})" for name, size in cell_types[cell_types > 0].items()]
         facts["Cell types"] = f"“{setup.cell_type_key}”: {joined(sizes)}"
-    if design.architecture.passes_messages:
+    if design.architecture.passes_messages and design.has_label:
         facts["Neighbours"] = f"The graph “{setup.graph_key}”"
     return facts
 
@@ -157,10 +187,14 @@ def _held_out(design: Design) -> str:
 
 
 def _replicates(design: Design) -> str:
-    replicates = design.replicates
-    text = f"{len(replicates):,} for testing pathways"
+    model = design.model
+    if model is None:
+        return "None can show this comparison"
+    text = f"{counted(len(model.replicates), unit(design))} for testing pathways"
+    if len(design.comparisons) > 1:
+        text += f" in “{design.comparisons[0].words.target}”"
     if not design.independent_rows:
-        text += f". Each merges the rows of one {unit(design)} that have like labels"
-    if replicates.is_paired:
-        text += f". Labels are compared within each {unit(design)}"
+        text += ". Each gives one number to a test, however many rows it has"
+    if model.n_paired:
+        text += f". {model.n_paired:,} of them are compared within themselves"
     return text

@@ -11,6 +11,7 @@ from ._analysis import MODEL, Analysis
 from ._words import DIRECTIONS, comparison, counted, interval, joined, outcome, unit
 
 _N_NAMED = 3
+_N_GENES = 8
 _FEW_UNITS = 6
 _ARTEFACTS = {"Depth": "Sequencing depth (a row's total signal)", "Cell count": "The number of cells"}
 
@@ -30,7 +31,11 @@ class Verdict:
         design = analysis.design
         if design.obstacle:
             return cls("Nothing was tested.", [design.obstacle], design.warnings, is_positive=False)
-        statements = [*_of_findings(analysis), *_of_scores(analysis)]
+        statements = [
+            *_of_findings(analysis),
+            *_of_genes(analysis),
+            *(_of_scores(analysis) if design.has_label else []),
+        ]
         return cls(_headline(analysis), statements, _cautions(analysis), analysis.shows_signal)
 
 
@@ -45,6 +50,10 @@ def _headline(analysis: Analysis) -> str:
         return f"{counted(n_pathways, 'pathway')} {'is' if n_pathways == 1 else 'are'} associated with {label}."
     if not analysis.findings.empty:
         return f"The mix of cell types is associated with {label}, but no pathway stands out."
+    if analysis.genes is not None and analysis.has_genes:
+        n_genes = analysis.genes.index.nunique()
+        verb = "is" if n_genes == 1 else "are"
+        return f"{counted(n_genes, 'gene')} {verb} associated with {label}, but no pathway stands out."
     if analysis.genes_predict:
         pathways = "no pathway stands out" if analysis.rankings else "pathways could not be tested"
         is_arranged = analysis.design.architecture.reads_arrangement
@@ -64,18 +73,25 @@ def _of_findings(analysis: Analysis) -> list[str]:
             "genes. That does not show that none changed: a weak or a widespread change can be missed."
         ]
     statements = []
-    for target in analysis.rankings:
-        own = findings[findings["target"] == design.task.class_name(target)]
+    for words in analysis.rankings:
+        own = findings[findings["target"] == words.target]
         by_term = own[own["evidence"] != "abundance"].groupby(level=0, sort=False)
         named = [_finding(rows) for _, rows in list(by_term)[:_N_NAMED]]
         shares = own[own["evidence"] == "abundance"]
         cell_types = [f"{row.group} ({row.direction})" for row in shares.itertuples()]
-        meaning = f"Up means higher {comparison(design, target)}."
+        meaning = f"Up means higher {comparison(design, words)}."
         if named:
             statements.append(f"Leading findings: {'; '.join(named)}. {meaning}")
         if cell_types:
             statements.append(f"Cell types whose share differs: {joined(cell_types)}. {meaning}")
     return statements
+
+
+def _of_genes(analysis: Analysis) -> list[str]:
+    if analysis.genes is None or not analysis.has_genes or not _pathways(analysis).empty:
+        return []
+    leading = analysis.genes["name"].drop_duplicates().head(_N_GENES)
+    return [f"In so small a panel, single genes say more than pathways. The clearest: {joined(leading)}."]
 
 
 def _finding(rows: pd.DataFrame) -> str:
@@ -127,6 +143,12 @@ def _of_scores(analysis: Analysis) -> list[str]:
 def _cautions(analysis: Analysis) -> list[str]:
     design = analysis.design
     cautions = list(design.warnings)
+    for words, table in analysis.rankings.items():
+        if odd := table["left_out"].iloc[0]:
+            cautions.append(
+                f"“{odd}” is unlike all other {unit(design)}s, as if it were spoilt or its labels swapped. It is left "
+                f"out of the tests of {words.comparison}."
+            )
     for baseline, subject in _ARTEFACTS.items():
         if analysis.beats_chance(baseline) and not _owes_it_to_covariates(analysis, baseline):
             score = number(analysis.scores.loc[baseline, "score"], 2)

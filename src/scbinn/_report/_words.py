@@ -6,6 +6,7 @@ import numpy as np
 
 from scbinn._anndata.columns import names_donors
 from scbinn._data import BLOCKS, SECTIONS
+from scbinn._experiment import OTHER_CLASSES, Words
 from scbinn.pl._style import number
 
 from ._design import Design
@@ -55,22 +56,25 @@ def unit(design: Design) -> str:
 
 
 def outcome(design: Design) -> str:
-    """Name what is predicted."""
+    """Name what is predicted, or tested."""
+    if not design.has_label:
+        contrast = design.question.contrast
+        return f"“{contrast}”" if isinstance(contrast, str) else f"the contrast in “{design.question.design}”"
     key = f"“{design.setup.labels_key}”"
     return f"the risk of {key}" if design.setup.time_key else key
 
 
-def comparison(design: Design, target: int) -> str:
-    """Say what a positive effect is towards, as in "up in ..."."""
-    task = design.task
-    if not task.classes:
-        return f"as {outcome(design)} {'rises' if target else 'falls'}"
-    label = task.class_name(target)
-    if len(task.classes) == 2:
-        return f"in “{label}” than in “{task.class_name(1 - target)}”"
-    if task.name == "ordinal" and target in {0, len(task.classes) - 1}:
-        return f"with each step towards “{label}”"
-    return f"in “{label}” than in the other classes"
+def comparison(design: Design, words: Words) -> str:
+    """Say what a positive effect is towards, as in "Up means higher ..."."""
+    if not design.has_label:
+        return f"for {words.comparison}"
+    if not design.task.classes:
+        rises = words.target == design.task.class_name(1)
+        return f"as {outcome(design)} {'rises' if rises else 'falls'}"
+    if design.comparisons[0].is_slope:
+        return f"with each step towards “{words.target}”"
+    reference = words.reference if words.reference == OTHER_CLASSES else f"“{words.reference}”"
+    return f"in “{words.target}” than in {reference}"
 
 
 def adjustments(design: Design) -> list[str]:

@@ -4,6 +4,7 @@ from scbinn._anndata.labels import Label
 from scbinn._data import Dataset
 
 from ._classification import FEW_CELLS, Classification, CrossEntropy
+from ._contrast import Contrast, Reference
 from ._ordinal import Ordinal
 from ._rates import call_rates
 from ._regression import Regression
@@ -21,4 +22,4 @@ def make_task(name: str, labels_key: str, classes: list[Label]) -> Task:
 
 def task_of(dataset: Dataset) -> Task:
     """Return the task that a dataset's labels call for."""
-    return make_task(dataset.targets.task, dataset.setup.labels_key, dataset.targets.classes)
+    return make_task(dataset.targets.task, dataset.setup.label, dataset.targets.classes)

@@ -8,6 +8,7 @@ from scipy.special import softmax
 from sklearn import metrics
 from torch import Tensor
 
+from scbinn._anndata.controls import named_control
 from scbinn._anndata.labels import Label, class_index
 from scbinn._base.messages import examples
 from scbinn._data import Targets, TaskName
@@ -186,6 +187,11 @@ class Classification(Task):
     def contrast_classes(self) -> list[Label]:
         return self.classes
 
+    @property
+    def control(self) -> int | None:
+        named = named_control(self.classes)
+        return 0 if named is None and len(self.classes) == 2 else named
+
     def class_name(self, code: int) -> str:
         label = self.classes[code]
         return label if isinstance(label, str) else f"{self.labels_key} = {label}"
@@ -195,11 +201,8 @@ class Classification(Task):
         others = torch.arange(outputs.shape[1], device=outputs.device) != target
         return outputs[:, target] - outputs[:, others].logsumexp(dim=1)
 
-    def tested_label(self, targets: Targets, target: int) -> tuple[np.ndarray, np.ndarray]:
-        """Compare the target with the mean of the other classes' means."""
-        indicators = (targets.values[:, None] == np.arange(len(self.classes))).astype(float)
-        others = np.delete(indicators, target, axis=1)
-        return indicators[:, target], others[:, 1:] - others[:, :1]
+    def trend(self, targets: Targets) -> np.ndarray | None:
+        return None
 
     def labelled_classes(self, targets: Targets, scale: OutputScale) -> np.ndarray:
         return targets.values

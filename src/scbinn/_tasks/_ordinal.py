@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scbinn._anndata.controls import named_control
 from scbinn._data import Targets
 
 from ._classification import Classification, CrossEntropy
@@ -59,11 +60,12 @@ class Ordinal(Classification):
     def default_target(self) -> int:
         return len(self.classes) - 1
 
-    def tested_label(self, targets: Targets, target: int) -> tuple[np.ndarray, np.ndarray]:
-        """Test the trend per step towards the highest or the lowest class, and any other class against the rest."""
-        if 0 < target < len(self.classes) - 1:
-            return super().tested_label(targets, target)
-        return targets.values * (1 if target else -1), np.empty((len(targets.values), 0))
+    @property
+    def control(self) -> int | None:
+        return 0 if len(self.classes) == 2 else named_control(self.classes)
+
+    def trend(self, targets: Targets) -> np.ndarray:
+        return targets.values
 
     def _scores(
         self, targets: Targets, training: np.ndarray, cases: np.ndarray, predictions: np.ndarray, positive: int

@@ -225,9 +225,14 @@ class Task(ABC):
         return ["low", "high"]
 
     @property
+    def control(self) -> int | None:
+        """The place among them of the one that others are compared with, if there is one."""
+        return 0
+
+    @property
     def default_target(self) -> int | None:
-        """The place among them of the one to explain, unless the user has to choose."""
-        return 1 if len(self.contrast_classes) == 2 else None
+        """The place of the one to explain, unless the user has to choose."""
+        return int(self.control == 0) if len(self.contrast_classes) == 2 else None
 
     def class_name(self, code: int) -> str:
         """Name one of the `contrast_classes`, so that it makes sense alone in a title."""
@@ -238,14 +243,10 @@ class Task(ABC):
         direction = 1 if target else -1
         return outputs[:, 0] * scale.spread * direction
 
-    def tested_label(self, targets: Targets, target: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a number by case that rises towards the `target`, and (cases x k) for what else the labels hold.
-
-        The coefficient of a gene on the first is its change per SD of the label or, for classes, between them.
-        """
+    def trend(self, targets: Targets) -> np.ndarray | None:
+        """Return a number by case that rises towards the last class, in SDs or steps. `None` if they have no order."""
         residuals = self.residuals(targets, targets.known)[:, 0]
-        direction = 1 if target else -1
-        return direction * residuals / residuals[targets.known].std(), np.empty((len(residuals), 0))
+        return residuals / residuals[targets.known].std()
 
     def labelled_classes(self, targets: Targets, scale: OutputScale) -> np.ndarray | None:
         """Return each case's place in `contrast_classes` by its label, or NaN. `None` if labels cannot tell."""

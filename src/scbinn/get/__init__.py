@@ -1,11 +1,13 @@
 """Read what scbinn stored, as tidy tables."""
 
+from ._activity import activity
 from ._attributions import attributions, attributions_by_modality, scales
 from ._branches import branches
 from ._calibration import calibration
 from ._cell_scores import cell_scores
 from ._confusion import confusion
 from ._curves import precision_recall, roc
+from ._findings import findings
 from ._flows import flows
 from ._groups import attributions_by
 from ._kaplan_meier import kaplan_meier
@@ -14,6 +16,7 @@ from ._neighborhoods import neighborhoods
 from ._pyg import pyg_data
 
 __all__ = [
+    "activity",
     "attributions",
     "attributions_by",
     "attributions_by_modality",
@@ -21,6 +24,7 @@ __all__ = [
     "calibration",
     "cell_scores",
     "confusion",
+    "findings",
     "flows",
     "kaplan_meier",
     "mapping",

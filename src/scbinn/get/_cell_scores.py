@@ -1,16 +1,12 @@
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from copy import copy
 
-import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from scbinn._anndata import slots
-from scbinn._anndata.access import Data, keys, locate, lookup, modalities, obs_column
+from scbinn._anndata.access import Data
 
-from ._stored import Part, read_scores
+from ._for_scanpy import by_cell
+from ._per_cell import Part, read_scores
 
 
 def cell_scores(
@@ -28,7 +24,8 @@ def cell_scores(
     data
         Has been through `tl.attribute`, or is a subset of such data.
     terms
-        Ids or names. By default all that have per-cell scores.
+        Ids or names, of any depth. By default all of the `level` that have per-cell scores. A term that is no unit of
+        the network gets the sum of its genes' scores.
     level, key
         As in `attributions`.
     part
@@ -38,7 +35,8 @@ def cell_scores(
     Returns
     -------
     Cells by terms. `var_names` are the names, followed by the id where another term or an `obs` column has the same,
-    and `var` has `id`, `name` and `annotated`. It has the data's `obs`, colours, embeddings, coordinates, images and
+    and `var` has `id`, `name`, `annotated` and, for a sum of genes, the `coverage`: how much of their scores is among
+    the `features` that were kept by cell. It has the data's `obs`, colours, embeddings, coordinates, images and
     spatial graph. What a MuData's modality holds is under "modality:key", and under "key" too if that can mean only
     one thing.
 
@@ -52,38 +50,4 @@ def cell_scores(
     >>> sb.get.cell_scores(adata, "R-HSA-913531").var_names.tolist()
     ['Interferon Signaling']
     """
-    values, units = read_scores(data, terms, level, key, part)
-    names, obs = units["name"], _obs(data)
-    taken = names.duplicated(keep=False) | names.isin(obs.columns)
-    readable = names.where(~taken, names + " (" + names.index + ")")
-    var = units.reset_index().set_axis(readable.to_numpy())
-    owners = [*modalities(data).values(), data]
-    uns = {name: copy(each.uns[name]) for each in owners for name in each.uns if re.search("^spatial|_colors$", name)}
-    obsp = {name: data.obsp[name].copy() for name in data.obsp if name.startswith("spatial")}
-    return AnnData(values, obs=obs, var=var, obsm=_embeddings(data), obsp=obsp, uns=uns)
-
-
-def _spellings(data: Data, slot: str) -> list[str]:
-    """List a slot's keys, and those of the modalities also without their prefix."""
-    bare = [name for adata in modalities(data).values() for name in getattr(adata, slot) if isinstance(name, str)]
-    return list(dict.fromkeys([*keys(data, slot), *bare]))
-
-
-def _obs(data: Data) -> pd.DataFrame:
-    columns = {}
-    for name in _spellings(data, "obs"):
-        with suppress(ValueError, KeyError):  # The modalities disagree, or the column's name is no text.
-            columns[name] = obs_column(data, name, "obs").array
-    return pd.DataFrame(columns, index=data.obs_names)
-
-
-def _embeddings(data: Data) -> dict[str, np.ndarray]:
-    found = {}
-    for name in _spellings(data, "obsm"):
-        if len(locate(data, name, lambda owner, each: each in owner.obsm)) == 1:
-            values, rows = lookup(data, "obsm", name, "obsm")
-            if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
-                shape, complete = (data.n_obs, *values.shape[1:]), len(rows) == data.n_obs
-                found[name] = np.empty(shape, values.dtype) if complete else np.full(shape, np.nan)
-                found[name][rows] = values
-    return found
+    return by_cell(data, *read_scores(data, terms, level, key, part))

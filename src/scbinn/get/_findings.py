@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from scbinn._base.arguments import check_share
 from scbinn._base.messages import ALPHA, described, examples
 
 from ._gather import OTHER
@@ -9,19 +10,55 @@ from ._gather import OTHER
 _COLUMNS = ["name", "effect", "ci_low", "ci_high", "direction", "padj", "explained_by", "genes", "target"]
 
 
+def findings(table: pd.DataFrame, *, alpha: float = ALPHA) -> pd.DataFrame:
+    """Return the rows of a ranking that are findings: the significant ones that no other accounts for.
+
+    Parameters
+    ----------
+    table
+        From `tl.rank_pathways`, or from `tl.rank_genes`, whose findings are all its significant rows.
+    alpha
+        A row is significant if its `padj` is below this. Pathways account for each other at 0.05, so a larger one
+        lists near copies too.
+
+    Examples
+    --------
+    >>> import scbinn as sb
+    >>> adata = sb.datasets.simulate(n_donors=6, n_cells=14, n_genes=300, effect=2)
+    >>> sb.pp.pathway_masks(adata)
+    >>> sb.model.BINN.setup_anndata(adata, labels_key="label", sample_key="donor")
+    >>> sb.get.findings(sb.tl.rank_pathways(adata, by="lineage"))["name"].tolist()
+    ['Interferon Signaling']
+    """
+    check_share("alpha", alpha)
+    _check_columns(table, ["padj"])
+    is_finding = table["padj"] < alpha
+    if "explained_by" in table:
+        is_finding &= table["explained_by"].astype(object).fillna("") == ""
+    return table[is_finding]
+
+
+def comparison_of(table: pd.DataFrame) -> str:
+    """Say what a ranking compares. One that 0.2.0 stored names only its target."""
+    if "comparison" not in table:
+        return f"in {table['target'].iloc[0]}"
+    if table["comparison"].nunique() == 1:
+        return str(table["comparison"].iloc[0])
+    return f"against {table['reference'].iloc[0]}"
+
+
 def check_ranking(table: object) -> None:
-    """Refuse anything but a ranking with rows."""
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"Expected the frame from sb.tl.rank_pathways, not {described(table)}.")
-    if missing := [column for column in _COLUMNS if column not in table]:
-        raise ValueError(f"The table lacks {examples(missing)}. Pass the frame from sb.tl.rank_pathways.")
-    if table.empty:
+    """Refuse anything but a ranking of pathways with rows."""
+    if _check_columns(table, _COLUMNS).empty:
         raise ValueError("The table has no rows to draw.")
 
 
-def findings_of(table: pd.DataFrame, alpha: float = ALPHA) -> pd.DataFrame:
-    """Return the significant rows that no other accounts for."""
-    return table[(table["padj"] < alpha) & (table["explained_by"].astype(object).fillna("") == "")]
+def _check_columns(table: object, columns: list[str]) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"Expected the frame from sb.tl.rank_pathways, not {described(table)}.")
+    if missing := [column for column in columns if column not in table]:
+        raise ValueError(f"The table lacks {examples(missing)}. Pass the frame from sb.tl.rank_pathways.")
+    return table
 
 
 def one_groups_findings(table: pd.DataFrame) -> pd.DataFrame:
@@ -29,13 +66,16 @@ def one_groups_findings(table: pd.DataFrame) -> pd.DataFrame:
     check_ranking(table)
     if "features" not in table:
         raise ValueError("This table does not say which features each finding has. Run sb.tl.rank_pathways again.")
-    findings = findings_of(table)
-    if findings.empty:
+    found = findings(table)
+    if found.empty:
         raise ValueError("The table has no findings. Leave findings= out to draw what the model uses.")
-    if "group" in findings and findings["group"].nunique() > 1:
-        first = findings["group"].iloc[0]
-        raise ValueError(f"The findings are of several groups. Pick one, as in table[table['group'] == {first!r}].")
-    return findings
+    for column, kinds in {"group": "groups", "target": "classes"}.items():
+        if column in found and found[column].nunique() > 1:
+            first = found[column].iloc[0]
+            raise ValueError(
+                f"The findings are of several {kinds}. Pick one, as in table[table[{column!r}] == {first!r}]."
+            )
+    return found
 
 
 def by_findings(

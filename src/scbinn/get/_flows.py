@@ -5,12 +5,13 @@ import pandas as pd
 
 from scbinn._anndata import slots
 from scbinn._anndata.access import Data
-from scbinn._attribution import through
+from scbinn._attribution import from_features, through
 from scbinn._base.arguments import check_count, listed
 from scbinn._base.messages import examples
 
 from ._findings import by_findings, one_groups_findings
 from ._gather import gather
+from ._gene_sets import gene_set
 from ._names import find_term
 from ._stored import read_attribution, read_branches, summed
 
@@ -35,6 +36,7 @@ def flows(
         level carries its score. A unit that it shares with other terms passes on just the pathway's part, split over
         its edges in proportion to their sizes. Where those edges have opposite signs, the pathway also gets a part of
         what cancels between them: its share of the unit's absolute flow. This is bookkeeping, not a new attribution.
+        Of a term that is no unit, it is what flows from its genes.
     findings
         A table from `tl.rank_pathways`. Its findings then are the only level, each with the features that it took, and
         all other features go through "(other)".
@@ -96,11 +98,23 @@ def flows(
 def _read(data: Data, key: str, branch: str | None, pathway: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     nodes, edges = read_branches(data, key, branch)
     if pathway is not None:
-        units, term = nodes[nodes["level"] > 0].set_index("id"), find_term(nodes, pathway)
-        # Branches share no units, so each is followed by itself.
-        branches = units.loc[[term], "branch"].unique()
-        edges = pd.concat([through(edges[edges["branch"] == name], term) for name in branches])
+        edges = _followed(data, nodes, edges, pathway)
         reached = pd.MultiIndex.from_frame(edges[["level", "source"]])
         nodes = nodes[pd.MultiIndex.from_frame(nodes[["level", "id"]]).isin(reached)]
         nodes = nodes.assign(expected=np.nan, variance=np.nan)  # Those are of whole units.
     return summed(nodes, edges)
+
+
+def _followed(data: Data, nodes: pd.DataFrame, edges: pd.DataFrame, pathway: str) -> pd.DataFrame:
+    """Keep a pathway's flows. Branches share no units, so each is followed by itself."""
+    by_branch = [own for _, own in edges.groupby("branch", observed=True, sort=False)]
+    try:
+        term = find_term(nodes, pathway)
+    except KeyError:
+        genes = gene_set(data, pathway)
+        if genes is None or not edges["source"].isin(genes.features).any():
+            raise
+        return pd.concat(
+            [from_features(own, genes.features) for own in by_branch if own["source"].isin(genes.features).any()]
+        )
+    return pd.concat([through(own, term) for own in by_branch if (own.loc[own["level"] > 0, "source"] == term).any()])

@@ -9,7 +9,8 @@ from scbinn._anndata.access import Data, group_codes, obs_column
 from scbinn._base.arguments import listed
 
 from ._gather import UNANNOTATED, UNANNOTATED_NAME
-from ._stored import read_attribution, read_params, read_scores, read_units
+from ._per_cell import read_scores
+from ._stored import read_attribution, read_params, read_units
 
 _COLUMNS = ["id", "name", "annotated", "score", "share_positive", "n_cells", "n_samples"]
 
@@ -56,7 +57,7 @@ def attributions_by(
     ['control', 'case']
     """
     values, units = read_scores(data, terms, level, key)
-    units = units[["name", "annotated"]]
+    units = units.filter(["name", "annotated", "coverage"])
     if gather and level and not units["annotated"].all():
         values, units = _gathered(values, units, (~read_units(data, level, key)["annotated"]).sum())
     if not (columns := listed(groupby)):

@@ -101,7 +101,7 @@ class BINN(ScviModel):
         self._setup = Setup.read(data)
         self._architecture = read_architecture(data, self._setup, encoders, options)
         targets = read_targets(data, self._setup)
-        self._task = make_task(targets.task, self._setup.labels_key, targets.classes)
+        self._task = make_task(targets.task, self._setup.label, targets.classes)
         predictor = Predictor.untrained(self._architecture.with_controls(np.random.default_rng(0)), self._task)
         self._register(data, self._setup, predictor)
         self._show(predictor, summary(self._setup, self._task, self._architecture, predictor))
@@ -111,7 +111,7 @@ class BINN(ScviModel):
         cls,
         adata: AnnData,
         *,
-        labels_key: str,
+        labels_key: str | None = None,
         layer: str | None = None,
         graph_key: str | None = None,
         group_key: str | None = None,
@@ -135,7 +135,7 @@ class BINN(ScviModel):
             The training data.
         labels_key
             The column of `obs` to predict: classes, or floats for regression. Cells without a label pass messages,
-            but add no loss.
+            but add no loss. A `design` in `tl.rank_pathways` needs none.
         layer
             The layer to read in place of X.
         graph_key
@@ -197,7 +197,7 @@ class BINN(ScviModel):
         cls,
         mdata: MuData,
         *,
-        labels_key: str,
+        labels_key: str | None = None,
         layer: str | dict[str, str] | None = None,
         graph_key: str | None = None,
         group_key: str | None = None,
@@ -631,7 +631,7 @@ class BINN(ScviModel):
         estimator.learn_to_impute(dataset)
         estimator.options = replace(options, callbacks=(), loggers=())  # They may hold files and connections.
         self._adopt(estimator)
-        slots.mark_attributions(self._data(None), self.fingerprint, self._setup.labels_key)
+        slots.mark_attributions(self._data(None), self.fingerprint, self._setup.label)
 
     def _adopt(self, estimator: BINNEstimator) -> None:
         self._estimator = estimator

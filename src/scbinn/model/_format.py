@@ -121,7 +121,7 @@ def load_estimator(folder: FilePath) -> BINNEstimator:
     )
     estimator = BINNEstimator(architecture, FitOptions(accelerator="cpu"))
     estimator.setup = setup
-    estimator.task = make_task(record["task"], setup.labels_key, record["classes"])
+    estimator.task = make_task(record["task"], setup.label, record["classes"])
     estimator.preprocessor = replace(_restore_preprocessor(record), by_section=architecture.reads_regions)
     estimator.offsets = _restore_offsets(record["offsets"], arrays)
     estimator.baseline_hazard = restore_part(BaselineHazard, record["baseline_hazard"], "baseline_hazard", arrays)

@@ -3,6 +3,7 @@
 Without an `ax`, a plot gets a figure of its own, whose `savefig` keeps text editable in PDF and SVG.
 """
 
+from ._activity import activity
 from ._attribution import attribution
 from ._branches import branches
 from ._calibration import calibration
@@ -20,6 +21,7 @@ from ._sankey_interactive import sankey_interactive
 from ._spatial import spatial
 
 __all__ = [
+    "activity",
     "attribution",
     "branches",
     "calibration",

@@ -16,7 +16,7 @@ from scbinn.get._stored import read_params, read_units
 from ._figure import PAGE_WIDTH, check_drawable, color_key, footnote, legend_above, new_axes, size_in_points
 from ._fitting import fit, is_narrow
 from ._labels import distinct, name_rows
-from ._style import DIVERGING, NEUTRAL, literal, provenance, wrapped
+from ._style import DIVERGING, NEUTRAL, coverage_note, literal, provenance, wrapped
 
 _MIN_AREA = 0.04  # Of a full dot, so that a term that is negative in every cell still shows.
 
@@ -97,7 +97,7 @@ def dotplot(
         ax.axhline(len(shown) - 1.5, color=NEUTRAL, linewidth=0.5)
 
     params = read_params(data, key)
-    footnote(ax, provenance(params, "\n", of_all_cells=True), below=ax.xaxis.label)
+    footnote(ax, provenance(params, "\n", of_all_cells=True) + coverage_note(table), below=ax.xaxis.label)
     label = literal(f"Mean contribution to {params['quantity']}\n") + wrapped(f"towards {params['target']}", 35, 1)
     color_key(ax, dots, label, span=(0.05, 0.95), extend=np.abs(scores).max() > limit)
     handles = [

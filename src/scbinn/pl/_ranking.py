@@ -3,12 +3,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from scbinn import get
 from scbinn._base.arguments import check_count, check_share
-from scbinn.get._findings import check_ranking, findings_of
+from scbinn.get._findings import check_ranking, comparison_of
 
 from ._figure import check_drawable, legend_above, new_axes, open_frame, size_in_points
 from ._fitting import fit, is_narrow
-from ._heatmap import heatmap
+from ._heatmap import column_names, heatmap
 from ._labels import name_rows, space_ticks
 from ._style import AGAINST, TOWARDS, wrapped
 
@@ -22,8 +23,8 @@ _N_GENES = 3
 def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
     """Draw the findings of a ranking: their effects as bars with intervals, and their leading genes.
 
-    A table with several groups is drawn as a heatmap of pathways by group. One without findings shows its first rows
-    in grey.
+    A table with several groups or classes is drawn as a heatmap of pathways by those. One without findings shows its
+    first rows in grey.
 
     Parameters
     ----------
@@ -47,13 +48,13 @@ def ranking(table: pd.DataFrame, *, n_top: int = 15, alpha: float = 0.05, ax: Ax
     check_count("n_top", n_top)
     check_share("alpha", alpha)
     check_ranking(table)
-    findings = findings_of(table, alpha)
+    findings = get.findings(table, alpha=alpha)
     shown = table if findings.empty else findings
-    if "group" in table and table["group"].nunique() > 1:
+    if column_names(table).nunique() > 1:
         return heatmap(table, shown, n_top, alpha, ax)
     shown = shown.head(n_top)
     ax = _bars(shown, alpha, ax)
-    ax.set_xlabel(wrapped(f"Effect in {shown['target'].iloc[0]}", 30, 2) + "\n(log scale, 95% interval)")
+    ax.set_xlabel(wrapped(comparison_of(shown), 36, 4) + "\n(effect on a log scale, 95% interval)")
     colors = {bar.get_facecolor() for bar in ax.patches}
     handles = [Patch(color=color, label=label) for color, label in _MEANINGS.items()]
     used = [handle for handle in handles if handle.get_facecolor() in colors]

@@ -10,13 +10,25 @@ from scbinn import get
 from scbinn._anndata.access import Data
 from scbinn._base.arguments import check_count, listed
 from scbinn.get._findings import one_groups_findings
+from scbinn.get._gene_sets import gene_set
 from scbinn.get._stored import read_attribution, read_branches, summed
 
 from ._figure import check_drawable
 from ._fitting import NARROW
 from ._labels import fitted, length
 from ._sankey_layout import GATHERED, OUTCOME, node_scores, node_table, place
-from ._style import AGAINST, DIRECTION_MARKS, NEUTRAL, TOWARDS, arrow, contribution, literal, provenance, signed
+from ._style import (
+    AGAINST,
+    DIRECTION_MARKS,
+    NEUTRAL,
+    TOWARDS,
+    arrow,
+    contribution,
+    literal,
+    provenance,
+    signed,
+    wrapped,
+)
 
 NAMED, _PALE = 0.5, 0.13
 _FONT_SIZE, _MIN_FONT_SIZE = 9.0, 1.0
@@ -83,6 +95,8 @@ def diagram(
     scores = pd.DataFrame({each: node_scores(flows[flows["key"] == each], nodes) for each in keys})
     marks = _marks(data, nodes, findings, branch, keys)
     captions = [_caption(params[key], key if len(keys) > 1 else None, branch, is_narrow) for key in keys]
+    if pathway is not None and (genes := gene_set(data, pathway)) and genes.id not in set(flows["source"]):
+        captions = [f"From the genes of {wrapped(genes.name, 30 if is_narrow else 90, 2)}\n{each}" for each in captions]
     caption_height = _LINE * (1 + max(caption.count("\n") for caption in captions))
     below_panel = caption_height + _AROUND_CAPTION
     width = max(_PAGE_WIDTH, _LEAST_LEGIBLE * _width_in_fonts(last))

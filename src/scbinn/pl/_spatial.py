@@ -10,14 +10,15 @@ from matplotlib.patches import Patch
 from scipy.spatial import KDTree
 
 from scbinn._anndata import slots
-from scbinn._anndata.access import Data
-from scbinn.get._stored import Part
+from scbinn._anndata.access import Data, check_data
+from scbinn.get._activity import MARK
+from scbinn.get._per_cell import Part
 
 from ._figure import color_key, footnote, new_axes
 from ._fitting import fit, is_narrow, room
 from ._labels import distinct
 from ._sections import coordinates, sections
-from ._spot_colors import of_column, of_pathway
+from ._spot_colors import of_activity, of_column, of_pathway
 from ._style import wrapped
 
 _PITCH = 1.18  # From one section to the next, in units of the largest.
@@ -29,6 +30,7 @@ def spatial(
     pathway: str | None = None,
     *,
     color: str | None = None,
+    activity: bool | None = None,
     library_key: str | None = None,
     library_id: str | Sequence[str] | None = None,
     level: int = 1,
@@ -38,14 +40,17 @@ def spatial(
     key: str = slots.RESULTS,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a pathway's `get.cell_scores`, or labels or predictions, on the tissue. y is downwards, as in an image.
+    """Draw a pathway, or labels or predictions, on the tissue. y is downwards, as in an image.
 
     Parameters
     ----------
     data, level, part, key
         As in `get.cell_scores`.
     pathway
-        An id or name. With `level=0`, a feature.
+        An id or name, of any depth. With `level=0`, a feature.
+    activity
+        Whether to draw the pathway's `get.activity`, or else its `get.cell_scores`: what it adds to a prediction. By
+        default the first, unless the data has attributions. The data may also be what `get.activity` returned.
     color
         In place of a pathway: a column of `obs`, such as the labels or the "binn_prediction" of `tl.predict`, or
         "p(class)" for the probability that it gave a class. Cells without a value are pale grey.
@@ -79,7 +84,14 @@ def spatial(
         raise TypeError("Name either a pathway, or as color= a column of .obs or a probability such as 'p(tumor)'.")
     if vmax is not None and not vmax > 0:
         raise ValueError(f"vmax={vmax!r} must be above 0.")
-    if pathway is not None:
+    check_data(data)
+    if MARK in data.uns and color in data.var_names:
+        pathway = color
+    if activity is None:
+        activity = key == slots.RESULTS and f"{key}_attribution" not in data.uns and level == 1 and part is None
+    if pathway is not None and activity:
+        colors = of_activity(data, pathway, vmax)
+    elif pathway is not None:
         colors = of_pathway(data, pathway, level, part, key, vmax)
     else:
         colors = of_column(data, str(color), key, vmax)

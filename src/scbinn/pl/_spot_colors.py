@@ -9,13 +9,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import Colormap, ListedColormap, Normalize
 
+from scbinn import get
 from scbinn._anndata.access import Data, has_column, lookup, obs_column
 from scbinn._anndata.slots import column_names
 from scbinn._base.arguments import check_choice
-from scbinn.get._stored import Part, read_params, read_scores
+from scbinn.get._activity import MARK
+from scbinn.get._names import find_term
+from scbinn.get._per_cell import Part, read_scores
+from scbinn.get._stored import read_params
 
 from ._figure import check_drawable
-from ._style import DIVERGING, PALETTE, literal, provenance, wrapped
+from ._style import DIVERGING, PALETTE, coverage_note, literal, provenance, wrapped
 
 _PARTS = {None: "Contribution", "own": "Own contribution", "neighbors": "Neighbours' contribution"}
 _MISSING = "#d9d9d9"
@@ -43,12 +47,22 @@ class SpotColors:
 def of_pathway(data: Data, pathway: str, level: int, part: Part, key: str, vmax: float | None) -> SpotColors:
     """Colour by a pathway's scores, on a scale around 0."""
     scores, units = read_scores(data, [pathway], level, key, part)
-    sizes = np.abs(scores)
-    limit = vmax or float(np.quantile(sizes, 0.99) or sizes.max() or 1)
     params = read_params(data, key)
     label = literal(f"{_PARTS[part]} to {params['quantity']}\n") + wrapped(f"towards {params['target']}", 35, 1)
-    note = provenance(params, "\n", of_all_cells=True)
-    return SpotColors(scores[:, 0], DIVERGING, Normalize(-limit, limit), units["name"].iloc[0], label, note=note)
+    note = provenance(params, "\n", of_all_cells=True) + coverage_note(units)
+    return SpotColors(scores[:, 0], DIVERGING, _around_zero(scores, vmax), units["name"].iloc[0], label, note=note)
+
+
+def of_activity(data: Data, pathway: str, vmax: float | None) -> SpotColors:
+    """Colour by a pathway's activity. The data may be what `get.activity` returned."""
+    if MARK in data.uns:
+        term = find_term(data.var.assign(level=1, modality=""), pathway)
+        activities = data[:, (data.var["id"] == term).to_numpy()]
+    else:
+        activities = get.activity(data, pathway)
+    values = np.asarray(activities.X)[:, 0]
+    label = "Activity (log scale)\nrelative to the mean cell"
+    return SpotColors(values, DIVERGING, _around_zero(values, vmax), activities.var["name"].iloc[0], label)
 
 
 def of_column(data: Data, color: str, key: str, vmax: float | None) -> SpotColors:
@@ -64,6 +78,12 @@ def of_column(data: Data, color: str, key: str, vmax: float | None) -> SpotColor
     values = column.to_numpy(float, na_value=np.nan)
     norm = Normalize(np.nanmin(values), vmax or np.nanmax(values))
     return SpotColors(values, plt.get_cmap("viridis").with_extremes(bad=_MISSING), norm, title)
+
+
+def _around_zero(values: np.ndarray, vmax: float | None) -> Normalize:
+    sizes = np.abs(values)
+    limit = vmax or float(np.quantile(sizes, 0.99) or sizes.max() or 1)
+    return Normalize(-limit, limit)
 
 
 def _of_probability(data: Data, label: str, key: str) -> SpotColors:

@@ -2,9 +2,11 @@ import math
 import re
 import textwrap
 
+import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
 from scbinn._base.messages import ALPHA
+from scbinn.get._per_cell import MIN_COVERAGE
 
 TOWARDS, AGAINST, NEUTRAL = "#c8442f", "#2f6fb0", "#8a8a8a"
 DIVERGING = LinearSegmentedColormap.from_list("scores", [AGAINST, "#ededed", TOWARDS], N=255)
@@ -69,6 +71,14 @@ def provenance(params: dict, separator: str, *, of_all_cells: bool = False) -> s
     elif math.isnan(params["held_out_pval"]):
         parts = ["TOO FEW REPLICATES FOR A TEST.", *parts]
     return literal(separator.join(parts))
+
+
+def coverage_note(units: pd.DataFrame) -> str:
+    """Return a further line if some terms are sums of only a part of their genes."""
+    least = units["coverage"].min() if "coverage" in units else 1
+    if not least < MIN_COVERAGE:
+        return ""
+    return f"\nOnly {least:.0%} of {'its' if len(units) == 1 else 'one'} score is kept by cell"
 
 
 def arrow(shift: float) -> str:

@@ -2,6 +2,7 @@ from ._attribute import attribute as attribute
 from ._cross_validate import cross_validate as cross_validate
 from ._homophily import homophily as homophily
 from ._predict import predict as predict
+from ._rank_genes import rank_genes as rank_genes
 from ._rank_pathways import rank_pathways as rank_pathways
 from ._report import report as report
 from ._results import CrossValidation as CrossValidation

@@ -11,13 +11,15 @@ from scbinn._anndata import slots
 from scbinn._anndata.access import Data, check_writable, detach
 from scbinn._anndata.cases import check_filter, matching_cases
 from scbinn._anndata.labels import Label
-from scbinn._attribution import Attribution, Background, Contrast, Matching
-from scbinn._base.arguments import check_choice, check_count
+from scbinn._attribution import Attribution, Background, Matching
+from scbinn._base.arguments import check_choice, check_count, listed
 from scbinn._base.cell_filter import cells_in_words, plain_cells
 from scbinn._base.messages import examples, logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
 from scbinn._estimators import BINNEstimator, held_out_in_words, read_new_data
 from scbinn._predictor import sketch_cells, training_share
+from scbinn._tasks import Contrast
+from scbinn.get._gene_sets import features_named
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
@@ -58,8 +60,9 @@ def attribute(
     model
         A trained model.
     target
-        The class to explain. By default the second of two in sorted order, or the highest of ordinal ones. A value or a
-        risk has the classes "high" (the default) and "low", on either side of its training mean.
+        The class to explain. By default the one of two that is not the control, as in `rank_pathways`, or the highest
+        of ordinal ones. A value or a risk has the classes "high" (the default) and "low", on either side of its
+        training mean.
     cells
         Which of the target's cells the summaries explain, as a value or a list of values by column of `obs`. The data
         and the graph stay whole, so what neighbours of any kind add to those cells' outputs counts too. Under pooling
@@ -68,7 +71,7 @@ def attribute(
         Integrated gradients start from each branch's mean training cell of the reference. "shap" (expected gradients)
         starts from single cells of it, and averages.
     reference
-        The class or classes to compare with. By default all but the target.
+        The class or classes to compare with. By default the control or, if there is none, all but the target.
     match_reference
         With `cells`, whether to compare like with like: those cells with the reference's cells that `cells` picks, and
         the others with its others. If not, scores also count what sets those cells apart from the average cell.
@@ -81,8 +84,8 @@ def attribute(
         Whether to also split each cell's own output into what its features and its neighbours' add, by feature and by
         level-1 unit. `get.scales` then tells how far off they act. This costs about as much as 50 attributions.
     features
-        Which features get a column of per-cell scores: their names, or that many of the strongest. By default
-        1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
+        Which features get a column of per-cell scores: their names or their pathways', or that many of the strongest.
+        By default 1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
     n_units
         How many of each level's strongest units get a column. By default up to 4,000, or fewer above 25,000 cells.
     n_steps
@@ -131,7 +134,7 @@ def attribute(
     is_matched = bool(cells) and match_reference
     background_data = _background_data(model, background, method, is_matched)
     contrast = Contrast.of(estimator.task, target, reference)
-    limits = _attribution.choose_limits(architecture, data.n_obs, features, n_units)
+    limits = _attribution.choose_limits(architecture, data.n_obs, _with_terms_genes(data, features), n_units)
 
     read = partial(read_new_data, estimator=estimator, fill_missing=fill_missing, check_scale=check_scale)
     sample_key = estimator.setup.sample_key
@@ -183,6 +186,13 @@ def attribute(
         f"{params['change']:+.3g} in {params['quantity']} towards it from the reference, and attributions add up to "
         f"that within {params['error']:.2%}.{reference_remark}"
     )
+
+
+def _with_terms_genes(data: Data, features: int | Sequence[str] | None) -> int | list[str] | None:
+    """Put each pathway's features in its place."""
+    if features is None or isinstance(features, int | np.integer):
+        return features
+    return features_named(data, listed(features))
 
 
 def _background_data(model: BINN, background: Data | None, method: str, is_matched: bool) -> Data | None:

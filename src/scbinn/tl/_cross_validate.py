@@ -9,7 +9,7 @@ import pandas as pd
 from scbinn import _evaluation
 from scbinn._anndata.access import Data, has_column, obs_column
 from scbinn._anndata.homophily import edges_between, homophily_scores
-from scbinn._anndata.labels import Label, class_index
+from scbinn._anndata.labels import Label
 from scbinn._base.cell_filter import CellFilter, plain_cells
 from scbinn._base.files import FilePath
 from scbinn._base.messages import examples, logger, quietly
@@ -31,7 +31,7 @@ from scbinn._estimators import (
 )
 from scbinn._evaluation import CrossValidation, Folds, RunOptions
 from scbinn._predictor import ModelOptions
-from scbinn._tasks import task_of
+from scbinn._tasks import Contrast, task_of
 
 from ._arguments import options_of_many_fits
 
@@ -95,7 +95,7 @@ def cross_validate(
         patient column of `obs` says otherwise.
     target
         Of two classes, the one that counts as positive in AUPRC, F1, precision, sensitivity and specificity. By default
-        the second in sorted order. With more classes they are averaged.
+        the one that is not the control, as in `rank_pathways`. With more classes they are averaged.
     cell_type_key
         The column of `obs` for the composition baseline. By default the setup's, else "cell_type", or the one in
         the encoders' `cells`.
@@ -120,7 +120,7 @@ def cross_validate(
     >>> cv.scores[["model", "fold", "auroc"]].values.tolist()
     [['BINN', 0, 1.0], ['BINN', 1, 1.0]]
     """
-    setup = Setup.read(data)
+    setup = Setup.with_label(data)
     train_args |= {"n_top_features": n_top_features}
     _, fit_options = options_of_many_fits(train_args)
     networks = _networks(data, setup, _named_models(data, setup, models), train_args, model_args or {}, ablations)
@@ -143,7 +143,7 @@ def cross_validate(
     task = task_of(dataset)
     if target is not None and len(task.classes) != 2:
         raise ValueError("target= picks one of two classes, and these labels are not two classes. Leave it out.")
-    positive = 1 if target is None else class_index(target, task.classes, "target")
+    positive = Contrast.of(task, target).target if len(task.classes) == 2 else 1
     homophily = _homophily(dataset)
     if not baselines and not any(encoder.reads_graph for encoder in encoders):
         dataset = replace(dataset, graph=None)

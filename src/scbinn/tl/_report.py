@@ -10,10 +10,14 @@ from scbinn._base.files import FilePath, write_whole
 from scbinn._base.messages import logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
 from scbinn._estimators import Encoders
+from scbinn._experiment import FormulaContrast
+from scbinn._ranking import Question
+from scbinn._tasks import Reference
 
 from ._arguments import options_of_many_fits
 from ._attribute import attribute
 from ._cross_validate import cross_validate
+from ._rank_genes import rank_genes
 from ._rank_pathways import rank_pathways
 from ._train import train
 
@@ -24,8 +28,12 @@ def report(
     *,
     encoders: Encoders = None,
     target: Label | None = None,
+    reference: Reference = None,
+    design: str | None = None,
+    contrast: FormulaContrast = None,
     title: str | None = None,
     independent_rows: bool = False,
+    keep_odd: bool = False,
     n_jobs: int | None = None,
     checkpoint: FilePath | None = None,
     progress_bar: bool = True,
@@ -34,8 +42,9 @@ def report(
 ) -> None:
     """Run the whole analysis for the current setup, and write it as one HTML page. The data is not changed.
 
-    The page opens with a verdict. It has the findings of `rank_pathways`, the scores of one round of `cross_validate`,
-    what the model relies on, the design and the methods. What the data cannot support is left out, with the reason.
+    The page opens with a verdict. It has the findings of `rank_pathways` and, for up to 1,000 features, of
+    `rank_genes`. Then come the scores of one round of `cross_validate`, what the model relies on, the design and the
+    methods. What the data cannot support is left out, with the reason.
 
     Parameters
     ----------
@@ -45,9 +54,8 @@ def report(
         The file to write, ending in ".html". One that is there is replaced once the new page is complete.
     encoders
         As in `model.BINN`.
-    target
-        As in `attribute`, but by default never a class named like "control". Of more than two unordered classes, by
-        default each is compared with the others, and `padj` is multiplied by their number.
+    target, reference, design, contrast, keep_odd
+        As in `rank_pathways`. A `design` takes the label's place, so the page then has no predictions.
     title
         The page's heading. By default it names the label.
     independent_rows
@@ -73,18 +81,21 @@ def report(
     rng = resolve_seed(rng)  # So that the methods can state it.
     model_options, _ = options_of_many_fits(train_args)
     data = _report.working_copy(data)
-    design = _report.Design.read(data, encoders, model_options, target, independent_rows=independent_rows)
+    question = Question(target, reference, design, contrast, None, independent_rows, keep_odd)
+    plan = _report.Design.read(data, encoders, model_options, question)
 
     fitting: dict[str, Any] = {"progress_bar": progress_bar, "rng": rng, **train_args}
-    many: dict[str, Any] = {"independent_rows": design.independent_rows, "n_jobs": n_jobs, "checkpoint": checkpoint}
-    many |= fitting
+    many: dict[str, Any] = {"n_jobs": n_jobs, "checkpoint": checkpoint, **fitting}
     tools = _report.Tools(
-        cross_validate=partial(cross_validate, data, {_report.MODEL: encoders}, **many),
+        cross_validate=partial(
+            cross_validate, data, {_report.MODEL: encoders}, independent_rows=plan.independent_rows, **many
+        ),
         rank_pathways=partial(rank_pathways, data, encoders, **many),
+        rank_genes=partial(rank_genes, data),
         train=partial(train, data, encoders, **fitting),
         attribute=partial(attribute, data, batch_size=train_args.get("batch_size")),
     )
-    analysis = _report.analyse(design, tools)
+    analysis = _report.analyse(plan, tools)
     verdict = _report.Verdict.of(analysis)
     page = _report.render(data, analysis, verdict, title, {"rng": rng, **train_args})
     write_whole(file, page.encode())

@@ -88,7 +88,7 @@ def tune(
     ['auroc', 'dropout']
     """
     check_count("n_trials", n_trials)
-    setup = Setup.read(data)
+    setup = Setup.with_label(data)
     branches = named_encoders(data, setup, encoders)
     _evaluation.check_space(space or {})
     # Each choice by itself, so that a bad name or value is refused now, and not at some later trial.

@@ -7,7 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from scbinn._base.cell_filter import CellFilter
-from scbinn._batching import available_bytes, too_large
+from scbinn._base.memory import available_bytes, too_large
 from scbinn._data import Dataset
 from scbinn._learners import FitOptions, Fitted, Problem, fit_elastic_net, fit_trees
 from scbinn._predictor import Architecture, Terms
