@@ -29,9 +29,16 @@ def test_a_cells_activity_is_the_mean_of_its_genes_and_needs_masks_alone(stimula
     sc.pp.normalize_total(logs)
     sc.pp.log1p(logs, base=2)
     means = np.column_stack([logs.to_df().iloc[:, :n_genes].mean(axis=1) for n_genes in (12, 24)])
-    np.testing.assert_allclose(activity.X, means - means.mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(activity.X, means - means.mean(axis=0), atol=0.01)
     np.testing.assert_array_equal(activity.obsm["spatial"], stimulated.obsm["spatial"])
     assert sb.get.activity(stimulated).n_vars == 21
+
+
+def test_depth_alone_is_no_activity():
+    obs = crossed(400, donor=range(2))
+    is_deep = np.arange(800) % 2 == 0
+    activity = sb.get.activity(counts(obs, {}, depth=np.where(is_deep, 3, 0.3), sd=0)).X
+    assert abs(activity[is_deep].mean() - activity[~is_deep].mean()) < 0.02
 
 
 def test_repressed_genes_count_negatively(stimulated):

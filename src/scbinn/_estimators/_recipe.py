@@ -60,15 +60,18 @@ def _network(trainer: Trainer, problem: Problem, linear: np.ndarray) -> tuple[Tr
     """Return a network and its held-out outputs, unless the automatic choice leaves it out."""
     is_needed = trainer.architecture.needs_network
     is_trained_anyway = is_needed or trainer.options.is_watched
+    views = [np.full((len(view.cases), linear.shape[1]), np.nan) for view in problem.splits.views]
     if trainer.options.leaves_schedule_open:
+        # Where other replicates will test the network, the quick test takes the trials' place.
+        skips_trials = trainer.options.is_tested_later and not (is_trained_anyway or problem.dataset.pooled)
         if not is_trained_anyway:
             evidence = promise(trainer, problem, linear)
-            if evidence is None:
+            if evidence is None or (skips_trials and evidence.pval >= ALPHA):
                 return None
-            is_needed = trainer.options.is_tested_later and evidence.pval < ALPHA
         trainer = trainer.in_small_steps(problem, has_slope=has_slope(problem, linear))
+        if skips_trials:
+            return trainer.train(problem), views
     trained = trainer.train(problem) if is_trained_anyway else None
-    views = [np.full((len(view.cases), linear.shape[1]), np.nan) for view in problem.splits.views]
     is_worth_it = predicts if is_second_opinion(trainer) else is_supported
     for views in trainer.trials(problem, trained):
         if not is_needed and not is_worth_it(problem, linear, views[0]):

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.interpolate import make_interp_spline
 
 from scbinn._base.memory import available_bytes, too_large
 from scbinn._data import Dataset, Scaler
 
-from ._expression import Expression
+from ._expression import Expression, depth_bias
 from ._kinds import Kinds
 from ._samples import Samples
 
 _HALF_COUNT = 0.5
+_N_DEPTHS = 30
 _QUIET_SHARE = 0.25  # of the average gene's expression, below which a gene counts less
 
 
@@ -55,7 +57,7 @@ def sample_activities(dataset: Dataset, samples: Samples, signs: sparse.csr_arra
 
 def cell_activities(dataset: Dataset, signs: sparse.csr_array) -> np.ndarray:
     """Return (cells x terms): the mean of each term's centred, normalised values, times their signs."""
-    n_bytes = 8 * dataset.n_cells * signs.shape[0]
+    n_bytes = 16 * dataset.n_cells * signs.shape[0]
     if n_bytes > available_bytes():
         raise too_large(
             f"A table of {signs.shape[0]:,} terms in {dataset.n_cells:,} cells", n_bytes, "Name some terms."
@@ -75,4 +77,16 @@ def cell_activities(dataset: Dataset, signs: sparse.csr_array) -> np.ndarray:
             cells = matrix.cells[first : first + chunk.shape[0]]
             first += len(cells)
             totals[cells] += (scaler.normalized(chunk) @ own).toarray() - scaler.mean @ own
+        if scaler.method == "total":
+            totals[matrix.cells] -= _due_to_depth(scaler.typical, matrix.depths.counts, own * np.log(2))
     return totals
+
+
+def _due_to_depth(typical: np.ndarray, counts: np.ndarray, weights: sparse.csr_array) -> np.ndarray:
+    """Return (cells x terms): how far the zeros of a cell with so many `counts` alone move its weighted logarithms."""
+    factors = counts.clip(min=1) / typical.sum()
+    steps = np.geomspace(factors.min(), 1.01 * factors.max(), _N_DEPTHS)
+    by_step = depth_bias(typical, steps, 1) @ weights
+    return make_interp_spline(np.log(steps), by_step - by_step[steps.searchsorted(np.median(factors))], k=1)(
+        np.log(factors)
+    )

@@ -53,6 +53,12 @@ class Covariance:
         """Keep some samples."""
         return type(self)(self.own[samples], self.shared[samples], self.groups[samples], self.variances)
 
+    def without_sides(self) -> Self:
+        """Give all samples the mean of the two sides' variances."""
+        own = self.own.copy()
+        own[:, -2:] = own[:, -2:].mean(axis=0)
+        return type(self)(own, self.shared, self.groups, self.variances)
+
     def fitted(self, design: Design, logs: np.ndarray, importance: np.ndarray) -> Self:
         """Estimate the variances from the residuals of (samples x genes), by two scoring steps of REML.
 

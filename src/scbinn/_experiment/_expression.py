@@ -79,12 +79,12 @@ class Expression:
         if not np.allclose(sums.totals, sums.totals.round(), rtol=0, atol=0.1):  # As log2(TPM + 1) of the mean row.
             return replace(self, logs=np.log2(self.amounts + np.median(sums.measured.max(axis=1))))
         factors = np.where(self.sizes > 0, self.sizes / self.amounts.sum(axis=1), 1)
-        bias = _depth_bias(np.average(self.amounts, axis=0, weights=factors), factors, _VOOMS_PRIOR_COUNT)
+        bias = depth_bias(np.average(self.amounts, axis=0, weights=factors), factors, _VOOMS_PRIOR_COUNT)
         logs = np.log2(self.amounts + _VOOMS_PRIOR_COUNT) - bias * (sums.measured > 0)
         return replace(self, logs=logs)
 
 
-def _depth_bias(means: np.ndarray, factors: np.ndarray, prior: float) -> np.ndarray:
+def depth_bias(means: np.ndarray, factors: np.ndarray, prior: float) -> np.ndarray:
     """Return (samples x genes): the mean of `log2(count / factor + prior)` for Poisson counts, less its deep limit."""
     counts = np.arange(2 * _EXPECTED_COUNTS[-1])
     chances = stats.poisson.pmf(counts, _EXPECTED_COUNTS[:, None])

@@ -45,7 +45,7 @@ def _factor_in_words(spec: Any, factor: Any, *, is_whole: bool) -> Words:
     if baseline is None:
         return Words(str(factor), "its mean", str(factor))
     if len(others) > 1:
-        return Words(f"another {name}", f"{name} = {baseline}", f"any {name} against {baseline}")
+        return Words(f"another {name}", f"{name} = {baseline}", f"any other {name} against {baseline}")
     return Words(f"{name} = {others[0]}", f"{name} = {baseline}", f"{name} = {others[0]} against {baseline}")
 
 

@@ -73,7 +73,7 @@ class LinearModel:
 
     def weighted(self, logs: np.ndarray, *, by_side: bool = True) -> Self:
         """Estimate the errors' covariance from (samples x genes), with a variance for each side or not."""
-        covariance = self.covariance if by_side else replace(self.covariance, own=self.covariance.own * [1, 1, 0, 0])
+        covariance = self.covariance if by_side else self.covariance.without_sides()
         return replace(self, covariance=covariance.fitted(self.design, logs[self.rows], np.abs(self.weights)))
 
     def without(self, replicate: int) -> Self | None:
@@ -83,6 +83,18 @@ class LinearModel:
         if design.weights(self.contrast) is None:
             return None
         return type(self)(design, self.contrast, self.covariance.among(kept), self.rows[kept])
+
+    @cached_property
+    def pooled(self) -> Self | None:
+        """The same with the error from all samples, if donors that are compared within themselves have more to give.
+
+        A few donors can agree in one contrast by chance, which their other samples then give away.
+        """
+        if not self.n_paired:
+            return None
+        design = replace(self.design, replicates=np.arange(len(self.rows)))
+        pooled = replace(self, design=design, covariance=self.covariance.without_sides())
+        return pooled if pooled.degrees_of_freedom > self.degrees_of_freedom else None
 
     @property
     def weights(self) -> np.ndarray:

@@ -45,6 +45,13 @@ class Changes:
         return replace(self, models=tested) if len(tested) == len(models) else None
 
     @property
+    def pooled(self) -> Self | None:
+        """The same with each model's error from all samples, if that differs."""
+        if not any(model.pooled for model in self.models):
+            return None
+        return replace(self, models=[model.pooled or model for model in self.models])
+
+    @property
     def replicates(self) -> np.ndarray:
         """Those that have a part in any model."""
         return np.unique(np.concatenate([model.replicates for model in self.models]))

@@ -50,23 +50,26 @@ def _moderated(group: Group, model: LinearModel) -> pd.DataFrame:
 
 
 def _of_modality(expression: Expression, model: LinearModel) -> pd.DataFrame:
-    """Test with one variance and with one for each side, and take the more cautious.
+    """Test with one variance for all samples and with one for each side's replicates, and take the more cautious.
 
     The first is too small where the few vary more than the many, and the second where one side is all zeros.
     """
     logs = expression.tested_logs
     abundances = expression.untrended[model.sides != 0].mean(axis=0)[expression.is_tested]
+    most = min(_MAX_PRIOR_DEGREES, 2 * model.degrees_of_freedom)
     fits = []
-    for effects, errors, own_degrees in [(*model.fit(logs), model.degrees_of_freedom), model.robust_fit(logs)]:
-        variances, degrees = _squeezed(errors**2, own_degrees, abundances)
+    pooled = model.pooled or model
+    effects, robust_errors, robust_degrees = model.robust_fit(logs)
+    for errors, own_degrees in [(pooled.fit(logs)[1], pooled.degrees_of_freedom), (robust_errors, robust_degrees)]:
+        variances, degrees = _squeezed(errors**2, own_degrees, abundances, most)
         pvals = np.nan_to_num(2 * stats.t.sf(np.abs(effects) / np.sqrt(variances + 1e-30), degrees), nan=1)
         fits.append(pd.DataFrame({"effect": effects, "error": np.sqrt(variances), "degrees": degrees, "pval": pvals}))
-    pooled, by_side = fits
-    return pooled.where(pooled["pval"] >= by_side["pval"], by_side)
+    with_one, by_side = fits
+    return with_one.where(with_one["pval"] >= by_side["pval"], by_side)
 
 
-def _squeezed(variances: np.ndarray, degrees: float, abundances: np.ndarray) -> tuple[np.ndarray, float]:
-    """Draw variances towards those of genes of like abundance, as far as their spread allows. Also returns degrees."""
+def _squeezed(variances: np.ndarray, degrees: float, abundances: np.ndarray, most: int) -> tuple[np.ndarray, float]:
+    """Draw variances towards those of genes of like abundance, by at `most` so many degrees. Also returns all."""
     if not degrees or len(variances) < 3 or not np.median(variances) > 0:
         return variances, degrees
     logs = np.log(variances.clip(min=1e-5 * np.median(variances))) - special.digamma(degrees / 2) + np.log(degrees / 2)
@@ -74,7 +77,7 @@ def _squeezed(variances: np.ndarray, degrees: float, abundances: np.ndarray) -> 
     basis = np.polynomial.legendre.legvander(2 * stats.rankdata(abundances) / len(logs) - 1, degree)
     trend = basis @ np.linalg.lstsq(basis, logs, rcond=None)[0]
     spread = np.square(logs - trend).sum() / (len(logs) - degree - 1) - special.polygamma(1, degrees / 2)
-    prior_degrees = float(min(_MAX_PRIOR_DEGREES, len(logs)))
+    prior_degrees = float(min(most, len(logs)))
     if spread > special.polygamma(1, prior_degrees / 2):
         prior_degrees = optimize.brentq(lambda each: special.polygamma(1, each / 2) - spread, 1e-3, prior_degrees)
     prior = np.exp(trend + special.digamma(prior_degrees / 2) - np.log(prior_degrees / 2))

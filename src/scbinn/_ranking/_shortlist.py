@@ -151,8 +151,11 @@ class Family:
 
     @cached_property
     def _pvals(self) -> np.ndarray:
-        """(2 x terms): each one's own, and that adjusted for all."""
+        """(2 x terms): each one's own, and that adjusted for all. Where there are two errors, the larger."""
         pvals = np.ones((2, len(self.members.sizes)))
         if self.is_tested:
             pvals[:, self._is_large] = self._test.pvals, self._test.adjusted
+            if pooled := self.changes.pooled:
+                second = replace(self, changes=pooled)._test
+                pvals[:, self._is_large] = np.maximum(pvals[:, self._is_large], [second.pvals, second.adjusted])
         return pvals

@@ -34,7 +34,8 @@ def activity(
     """Tell how high pathways' genes are in each cell, or in each replicate. It needs no model and no label.
 
     A term's activity is the mean of its genes' log2 expression, less its mean over the rows. Genes that it represses
-    count negatively. For replicates it is what `tl.rank_pathways` takes its effects from.
+    count negatively, and what a cell's depth alone would do is taken out. For replicates it is what `tl.rank_pathways`
+    takes its effects from.
 
     Parameters
     ----------

@@ -12,6 +12,8 @@ from scbinn._priors import GeneSets
 
 from ._names import find_term
 
+_MIN_KEPT = 0.5
+
 
 class Vocabulary(NamedTuple):
     """The gene `sets` of some masks, over the data's `features`."""
@@ -67,3 +69,19 @@ def features_named(data: Data, names: list[str]) -> list[str]:
     picked = sets.with_rows(sets.names.index.isin(terms) | sets.names.isin(terms).to_numpy())
     others = [name for name in names if name not in {*picked.names.index, *picked.names}]
     return [*others, *features["id"].iloc[picked.members.indices]]
+
+
+def leading_features(data: Data, scores: pd.DataFrame, n_strongest: int) -> list[str]:
+    """List the ids of an attribution's strongest features, and up to half as many that lead a term which those miss."""
+    sizes = scores[scores["level"] == 0].groupby("id", sort=False)["score"].sum().abs()
+    strongest = sizes.sort_values(ascending=False, kind="stable").index[:n_strongest]
+    if len(strongest) == len(sizes) or not mask_keys(data):
+        return list(strongest)
+    vocabulary = Vocabulary.read(data)
+    sizes = sizes.reindex(feature_table(vocabulary.features)["id"], fill_value=0)
+    credits = abs(vocabulary.sets.members) * sizes.to_numpy()
+    shares = (credits / (credits.sum(axis=1)[:, None] + 1e-30)).tocsr()
+    is_kept = sizes.index.isin(strongest)
+    missed = shares[shares @ is_kept < _MIN_KEPT] * ~is_kept
+    priorities = pd.Series(missed.sum(axis=0), sizes.index)
+    return [*strongest, *priorities[priorities > 0].nlargest(n_strongest // 2).index]

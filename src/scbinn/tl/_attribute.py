@@ -19,7 +19,7 @@ from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
 from scbinn._estimators import BINNEstimator, held_out_in_words, read_new_data
 from scbinn._predictor import sketch_cells, training_share
 from scbinn._tasks import Contrast
-from scbinn.get._gene_sets import features_named
+from scbinn.get._gene_sets import features_named, leading_features
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
@@ -85,7 +85,8 @@ def attribute(
         level-1 unit. `get.scales` then tells how far off they act. This costs about as much as 50 attributions.
     features
         Which features get a column of per-cell scores: their names or their pathways', or that many of the strongest.
-        By default 1,000, or fewer above 100,000 cells. The summaries cover all of them either way.
+        By default 1,000, or fewer above 100,000 cells, and up to half as many that lead the other pathways. The
+        summaries cover all of them either way.
     n_units
         How many of each level's strongest units get a column. By default up to 4,000, or fewer above 25,000 cells.
     n_steps
@@ -159,6 +160,8 @@ def attribute(
         estimator, dataset, contrast, rows=rows, background=source, n_steps=n_steps, batch_size=batch_size
     )
 
+    if features is None:
+        limits[0] = leading_features(data, attribution.scores, limits[0])
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
         scores = attribution.scores.merge(attribution.shifts, how="left")
