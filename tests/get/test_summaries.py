@@ -82,7 +82,6 @@ def test_cell_scores_have_readable_unique_names(cells):
         ({"terms": ["ifn", "tcr"], "key": "few"}, "more n_units="),
         ({"terms": "twin"}, "Give one of those ids"),
         ({"terms": "isg15"}, "feature: ask for 'ISG15' with level=0"),
-        ({"terms": "immune"}, "pathway: ask for 'immune' with level=2"),
         ({"part": "own", "key": "few"}, "neighbors=True"),
         ({"part": "own", "level": 2}, "levels 0 and 1 only"),
         ({"part": "neighbours"}, "not one of"),

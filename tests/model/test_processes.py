@@ -26,7 +26,8 @@ if __name__ == "__main__":
         _spill.reduction = None  # Windows has no DupFd.
     adata = prepare(tissue())
     options = {"lr": 0.05, "max_epochs": 200, "patience": 3, "batch_size": 40} | json.loads(sys.argv[1])
-    encoders = {"all": sb.Encoder.paper(conv="gcn"), "few": sb.Encoder(cells={"first": True}, linear_path=False)}
+    few = sb.Encoder(cells={"first": True}, linear_path=False, hops=[])
+    encoders = {"all": sb.Encoder.paper(conv="gcn"), "few": few}
     adata.obs["first"] = np.arange(160) % 80 == 0
     if options["devices"] == 1:
         try:

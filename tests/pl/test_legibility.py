@@ -17,6 +17,7 @@ MILLIMETRE = 1 / 25.4
 LEAST_FONT = 5  # points, as Nature asks
 CELL_TYPES = ["CD14+ Monocytes", "CD4 T cells", "Dendritic cells", "Natural killer cells", "B cells", "Platelets"]
 PLOTS = {
+    "activity": lambda of, ax: sb.pl.activity(of.tissue, "Interferon Signaling", hue="cell_type", ax=ax),
     "attribution": lambda of, ax: sb.pl.attribution(of.explained, ax=ax),
     "attribution of genes": lambda of, ax: sb.pl.attribution(of.explained, level=0, ax=ax),
     "branches": lambda of, ax: sb.pl.branches(of.pooled, ax=ax),

@@ -90,7 +90,7 @@ def test_a_matched_reference_gives_no_credit_for_the_kind_of_cell(plain_model):
 
 
 def test_a_branch_that_reads_none_of_the_chosen_cells_needs_no_like():
-    adata = lineages()
+    adata = lineages(graph_key=None)
     sb.tl.attribute(adata, train(adata, BRANCHES), cells=B)
     assert sb.get.attributions(adata, branch="B")["score"].any()
     assert not sb.get.attributions(adata, branch="T")["score"].any()

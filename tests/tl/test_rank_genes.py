@@ -52,7 +52,7 @@ def test_the_false_discovery_rate_holds(n_sick, n_donors, options):
     ]
     are_true = np.concatenate([sb.get.findings(table).index.astype(int) < 100 for table in tables])
     assert are_true.sum() > 200
-    assert are_true.mean() > 0.94
+    assert stats.binomtest(np.sum(~are_true), len(are_true), 0.05, "greater").pvalue > 0.01
 
 
 def test_a_spline_is_tested_as_a_whole():

@@ -17,6 +17,7 @@ from torch_geometric.utils import homophily
 
 import scbinn as sb
 from scbinn._base.threads import using_threads
+from scbinn._batching import gains
 from scbinn._data import Preprocessor, Setup, Targets, _matrix
 from scbinn._estimators import read_architecture, read_training_data
 from scbinn._estimators._baselines import _values
@@ -95,10 +96,11 @@ def test_baselines_read_z_scores_their_graph_averages_and_their_means_by_sample(
     inputs = Inputs(dataset, SelectedValues.of(dataset, preprocessor, np.ones(len(names), dtype=bool)))
     some_cells = np.arange(160) % 16 == 3
     step = mdata.obsp["knn_connectivities"].toarray() + np.eye(160)
-    for n_hops in [0, 2]:
-        expected = np.linalg.matrix_power(step / 4, n_hops)[some_cells] @ np.nan_to_num(z)
-        design = Cells(n_hops).transform(inputs, some_cells)
-        np.testing.assert_allclose(design.matmat(torch.eye(len(names))), expected, atol=1e-5)
+    own = np.nan_to_num(z)
+    far = np.linalg.matrix_power(step / 4, 2) @ own * gains([2])[1]
+    for hops, expected in {(): own[some_cells], (2,): np.hstack([own, far])[some_cells]}.items():
+        design = Cells(hops).transform(inputs, some_cells)
+        np.testing.assert_allclose(design.matmat(torch.eye(expected.shape[1])), expected, atol=1e-5)
         np.testing.assert_allclose(design.rmatmat(torch.eye(10)), expected.T, atol=1e-5)
     members = np.random.default_rng(0).random((3, len(names))) < 0.3
     net = pd.DataFrame(np.argwhere(members).astype(str), columns=["source", "target"])

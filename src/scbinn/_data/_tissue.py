@@ -67,7 +67,7 @@ def _sections(graph: sparse.csr_array) -> np.ndarray:
     """Find the parts that no edge joins. Stray cells and crumbs go with the largest."""
     _, parts = connected_components(graph, directed=False)
     sizes = np.bincount(parts)
-    if np.mean(sizes[parts] < _MIN_PART) > _MAX_IN_CRUMBS:
+    if len(sizes) > 1 and np.mean(sizes[parts] < _MIN_PART) > _MAX_IN_CRUMBS:
         raise Refusal(
             f"The spatial graph falls into {len(sizes):,} pieces, many of only a few cells. Those are no replicates, "
             "so no score or test would hold. Build it with a larger radius or with sb.pp.spatial_neighbors, or name "

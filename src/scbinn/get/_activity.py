@@ -63,8 +63,8 @@ def activity(
     >>> import scbinn as sb
     >>> adata = sb.datasets.simulate(n_donors=6, n_cells=14, n_genes=300, effect=2)
     >>> sb.pp.pathway_masks(adata)
-    >>> sb.get.activity(adata, "Interferon Signaling").shape
-    (84, 1)
+    >>> sb.get.activity(adata, "Interferon Signaling").var_names.tolist()
+    ['Interferon Signaling']
     >>> sb.model.BINN.setup_anndata(adata, group_key="donor")
     >>> sb.get.activity(adata, "Interferon Signaling", per="label").obs.columns.tolist()
     ['replicate', 'label', 'n_cells']

@@ -7,6 +7,7 @@ import pandas as pd
 
 from scbinn._anndata.access import Data, check_data
 from scbinn._anndata.masks import mask_keys, read_gene_sets
+from scbinn._anndata.slots import OF_CELL_TYPES
 from scbinn._data import Features, all_features, feature_places, feature_table
 from scbinn._priors import GeneSets
 
@@ -71,12 +72,16 @@ def features_named(data: Data, names: list[str]) -> list[str]:
     return [*others, *features["id"].iloc[picked.members.indices]]
 
 
-def leading_features(data: Data, scores: pd.DataFrame, n_strongest: int) -> list[str]:
-    """List the ids of an attribution's strongest features, and up to half as many that lead a term which those miss."""
-    sizes = scores[scores["level"] == 0].groupby("id", sort=False)["score"].sum().abs()
+def leading_features(data: Data, scores: pd.DataFrame, n_strongest: int) -> list[str] | None:
+    """List the ids of an attribution's strongest features, and up to half as many that lead a term which those miss.
+
+    `None` says that the strongest will do.
+    """
+    is_feature = (scores["level"] == 0) & ~scores["id"].str.startswith(tuple(OF_CELL_TYPES))
+    sizes = scores[is_feature].groupby("id", sort=False)["score"].sum().abs()
     strongest = sizes.sort_values(ascending=False, kind="stable").index[:n_strongest]
     if len(strongest) == len(sizes) or not mask_keys(data):
-        return list(strongest)
+        return None
     vocabulary = Vocabulary.read(data)
     sizes = sizes.reindex(feature_table(vocabulary.features)["id"], fill_value=0)
     credits = abs(vocabulary.sets.members) * sizes.to_numpy()

@@ -33,7 +33,9 @@ def read_scores(
         columns = columns[columns >= 0] if terms is None else columns[:0]
         return frame.to_numpy().take(columns.to_numpy(), axis=1), units.loc[columns.index]
     found = [_of_term(data, term, level, key, part) for term in listed(terms)]
-    return np.column_stack([scores for scores, _ in found]), pd.concat([row for _, row in found]).rename_axis("id")
+    rows = pd.concat([row for _, row in found]).rename_axis("id")
+    is_first = ~rows.index.duplicated()
+    return np.column_stack([scores for scores, _ in found])[:, is_first], rows[is_first]
 
 
 def read_frame(data: Data, key: str, name: str) -> pd.DataFrame:

@@ -161,7 +161,7 @@ def attribute(
     )
 
     if features is None:
-        limits[0] = leading_features(data, attribution.scores, limits[0])
+        limits[0] = leading_features(data, attribution.scores, limits[0]) or limits[0]
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
         scores = attribution.scores.merge(attribution.shifts, how="left")
