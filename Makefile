@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test lint docs demo tutorials scores studies tissues nulls transfer ranking removal kg-scores bench
+.PHONY: test lint docs demo tutorials scores studies tissues nulls transfer ranking programs removal kg-scores bench
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
@@ -42,6 +42,9 @@ transfer: $(READY)
 
 ranking: $(READY)
 	@$(BIN)/python scripts/ranking.py $(ONLY)
+
+programs: $(READY)
+	@$(BIN)/python scripts/programs.py $(ONLY)
 
 removal: $(READY)
 	@$(BIN)/python scripts/removal.py

@@ -17,7 +17,7 @@ ROOT = Path(sb.__file__).parent
 # Each part may import those after it. Type annotations aside, none imports one before it.
 PARTS = """
     kg tl _report pl get pp datasets io
-    model _ranking _evaluation _attribution _estimators _compose _learners _predictor _tasks _batching
+    model _programs _ranking _evaluation _attribution _estimators _compose _learners _predictor _tasks _batching
     _experiment _checks _data _anndata _encoder nn _priors _base
 """.split()  # noqa: SIM905
 FITTING = ["_estimators", "_compose", "_learners", "_predictor"]
@@ -28,7 +28,7 @@ MAY_IMPORT_ONLY = {
 }
 MUST_NOT_IMPORT = {
     **dict.fromkeys(LIGHT, ("model", *FITTING, "_tasks", "_batching", "nn", "torch")),
-    **dict.fromkeys(["_ranking", "_evaluation", *FITTING, "_tasks", "_batching"], ("anndata", "mudata")),
+    **dict.fromkeys(["_programs", "_ranking", "_evaluation", *FITTING, "_tasks", "_batching"], ("anndata", "mudata")),
     **dict.fromkeys(["_experiment", "_checks", "_data"], ("_encoder", "nn", "torch")),  # They know no model.
 }
 

@@ -30,6 +30,7 @@ PLOTS = {
     "history": lambda of, ax: sb.pl.history(of.network, ax=ax),
     "homophily": lambda of, ax: sb.pl.homophily(of.tissue, "cell_type", graph_key="spatial", ax=ax),
     "kaplan_meier": lambda of, ax: sb.pl.kaplan_meier(of.survival, n_groups=3, ax=ax),
+    "niches": lambda of, ax: sb.pl.niches(of.unlabelled, ax=ax),
     "precision_recall": lambda of, ax: sb.pl.precision_recall(of.cv, ax=ax),
     "ranking": lambda of, ax: sb.pl.ranking(of.ranking[of.ranking["group"] == "B cells"], ax=ax),
     "ranking by cell type": lambda of, ax: sb.pl.ranking(of.ranking, ax=ax),
@@ -66,6 +67,9 @@ def results(explained):
     model = quick(tissue, max_epochs=5)
     network = quick(tissue, WITH_NETWORK, max_epochs=5)
     sb.tl.attribute(tissue, model, target="case")
+    unlabelled = tissue.copy()
+    sb.model.BINN.setup_anndata(unlabelled, graph_key="spatial", cell_type_key="cell_type")
+    sb.tl.find_niches(unlabelled, sb.tl.train(unlabelled), n_niches=3)
     cohort = patients(n_rows=60)
     sb.model.BINN.setup_anndata(cohort, labels_key="event", time_key="time")
     survival = quick_cv(cohort, n_folds=2, independent_rows=True)

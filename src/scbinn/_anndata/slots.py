@@ -46,6 +46,7 @@ def _of_any_kind(record: Record) -> Record:
 GRAPH = Format("record of a graph", [_without_mark])
 MASKS = Format("record of pathway masks", [_without_gene_sets])
 ATTRIBUTION = Format("record of attributions", [_without_null_scores, _of_any_kind])
+NICHES = Format("record of niches")
 _RESERVED = {"_index", ".", "..", "zarr.json"}
 
 

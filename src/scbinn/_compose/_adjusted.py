@@ -14,7 +14,8 @@ def offsets_for(fitted: Fitted, problem: Problem, training_outputs: Callable[...
     """Fit what they add to the model. `training_outputs` runs it, and takes `unaligned` as `gene_outputs` does."""
     if problem.regression is None:
         return None
-    held_out = problem.splits.of_all_cases(fitted.views[0]) if fitted.views else None
+    has_held_out = bool(fitted.views) and not np.isnan(fitted.views[0]).all()
+    held_out = problem.splits.of_all_cases(fitted.views[0]) if has_held_out else None
     return Offsets.fit(problem.regression, training_outputs(unaligned=held_out is not None), held_out)
 
 

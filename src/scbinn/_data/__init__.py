@@ -22,4 +22,4 @@ from ._splits import Splits, View
 from ._stats import MatrixStats, ValueProfile
 from ._targets import Targets, TaskName, check_learnable, read_known_labels, read_query_targets, read_targets
 from ._tissue import BLOCKS, MIN_TESTED, SECTIONS, in_tissue, with_replicates
-from ._zscores import ZScores
+from ._zscores import SparseZScores, ZScores

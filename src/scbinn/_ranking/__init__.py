@@ -5,6 +5,8 @@ genes move, `_standing` whether they move more than other genes, and `_shortlist
 """
 
 from ._genes import rank_features
+from ._members import Members
 from ._question import Question
 from ._rank import RankOptions, rank_terms
+from ._standing import Standing
 from ._study import Study

@@ -56,11 +56,11 @@ class Standing:
         self._one_way = _log_likelihood_ratios(np.concatenate([1 - quantiles, quantiles]))
         self._both_ways = _log_likelihood_ratios(2 * np.minimum(quantiles, 1 - quantiles))
 
-    def judge(self, members: Members) -> Judgement:
+    def judge(self, members: Members, min_evidence: float = _MIN_LOG_BAYES_FACTOR) -> Judgement:
         """Score some terms. Genes that vary together among the replicates, as the ribosome's do, count for less."""
         inflation = self._inflation(members)
         evidence = self._log_bayes_factors(members) / np.sqrt(1 + _GENE_CORRELATION * members.sizes) / inflation**0.2
-        return Judgement(self._enrichment(members, self.changes) / inflation**0.05, evidence > _MIN_LOG_BAYES_FACTOR)
+        return Judgement(self._enrichment(members, self.changes) / inflation**0.05, evidence > min_evidence)
 
     def null_scores(self, members: Members) -> np.ndarray:
         """Return each term's median score with a residual contrast in place of the label's."""

@@ -4,4 +4,5 @@ from ._analysis import MODEL, Tools, analyse
 from ._design import Design
 from ._inputs import checked_path, working_copy
 from ._page import render
+from ._programs import ProgramTools, program_page
 from ._verdict import Verdict

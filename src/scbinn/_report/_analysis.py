@@ -1,8 +1,7 @@
 """Running each step once, and noting why one could not run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +14,7 @@ from scbinn._evaluation import CrossValidation
 from scbinn._experiment import Words
 
 from ._design import Design
-from ._log import kept_warnings
+from ._log import Steps
 
 MODEL = "BINN"
 KEY = "scbinn_report"  # The prefix of what is written into the working copy.
@@ -34,7 +33,7 @@ class Tools:
 
 
 @dataclass(eq=False)
-class Analysis:
+class Analysis(Steps):
     """What was found.
 
     Attributes
@@ -43,10 +42,6 @@ class Analysis:
         The pathways' table and, for a small panel, the genes that changed.
     explained
         The comparison whose attributions the working copy holds.
-    left_out
-        The reason, by step.
-    warnings
-        What the steps logged.
     """
 
     design: Design
@@ -55,8 +50,6 @@ class Analysis:
     genes: pd.DataFrame | None = None
     explained: Words | None = None
     is_linear: bool = False
-    left_out: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
 
     @property
     def findings(self) -> pd.DataFrame:
@@ -109,16 +102,6 @@ class Analysis:
     def shows_signal(self) -> bool:
         """Whether the predictions, the pathways or single genes tie the values to the label."""
         return self.genes_predict or not self.findings.empty or self.has_genes
-
-    @contextmanager
-    def step(self, name: str) -> Iterator[None]:
-        """Keep a step's warnings and, if it refuses these data, its reason."""
-        try:
-            with kept_warnings(self.warnings):
-                yield
-        except Refusal as error:
-            self.left_out[name] = str(error)
-            logger.warning(f"The report leaves out the {name}. {error}")
 
 
 def analyse(design: Design, tools: Tools) -> Analysis:

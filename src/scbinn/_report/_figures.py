@@ -57,7 +57,8 @@ def draw_figures(data: Data, analysis: Analysis) -> dict[str, list[Image]]:
     return figures
 
 
-def _image(ax: Axes, caption: str, kind: str = "svg") -> Image:
+def image(ax: Axes, caption: str, kind: str = "svg") -> Image:
+    """Save a plot, and close it."""
     figure = ax.figure
     assert isinstance(figure, Figure)
     file = io.BytesIO()
@@ -75,7 +76,7 @@ def _findings(table: pd.DataFrame) -> list[Image]:
     caption = "The leading findings, with their 95% intervals and the genes that change most."
     if "group" in table and table["group"].nunique() > 1:
         caption = "The leading findings in each cell type. A square without a dot is not significant."
-    return [_image(pl.ranking(table), caption)]
+    return [image(pl.ranking(table), caption)]
 
 
 def _calibration(analysis: Analysis) -> list[Image]:
@@ -87,7 +88,7 @@ def _calibration(analysis: Analysis) -> list[Image]:
     )
     if analysis.design.n_units < analysis.design.dataset.targets.known.sum():
         caption += " The bars ignore that predictions within one group are alike, so they are too narrow."
-    return [_image(pl.calibration(analysis.cv, models=[MODEL, rival]), caption)]
+    return [image(pl.calibration(analysis.cv, models=[MODEL, rival]), caption)]
 
 
 def _survival(analysis: Analysis) -> list[Image]:
@@ -96,7 +97,7 @@ def _survival(analysis: Analysis) -> list[Image]:
         "Kaplan-Meier curves of two equal groups, by the risk that each patient got while held out. That risk includes "
         "any covariates. Folds share training patients, so the p-value is somewhat too small."
     )
-    return [_image(pl.kaplan_meier(analysis.cv), caption)]
+    return [image(pl.kaplan_meier(analysis.cv), caption)]
 
 
 def _sankey(data: Data, analysis: Analysis) -> list[Image]:
@@ -104,13 +105,13 @@ def _sankey(data: Data, analysis: Analysis) -> list[Image]:
     table = analysis.rankings.get(analysis.explained)
     if table is None or "group" in table or get.findings(table).empty:
         caption = "A Sankey diagram, from genes through pathways to the prediction. Its pathways need not be findings."
-        return [_image(pl.sankey(data, n_top=6, key=KEY), caption + _HATCHED)]
+        return [image(pl.sankey(data, n_top=6, key=KEY), caption + _HATCHED)]
     caption = "A Sankey diagram of how much of the prediction the genes of each finding carry."
-    return [_image(pl.sankey(data, findings=table, n_top=8, key=KEY), caption + _HATCHED)]
+    return [image(pl.sankey(data, findings=table, n_top=8, key=KEY), caption + _HATCHED)]
 
 
-def _tissue(data: Data, analysis: Analysis, spatial_key: str) -> list[Image]:
-    setup = analysis.design.setup
+def tissue_plotter(data: Data, spatial_key: str) -> tuple[Callable[..., Axes], str]:
+    """Return `pl.spatial` for the first sections, and a remark if there are more."""
     library_key = section_key(data, coordinates(data, spatial_key))
     library_id = None
     remark = ""
@@ -120,15 +121,20 @@ def _tissue(data: Data, analysis: Analysis, spatial_key: str) -> list[Image]:
         if len(names) > _MAX_SECTIONS:
             remark = f" These are the first {_MAX_SECTIONS} of {len(names):,} sections."
     draw = partial(pl.spatial, data, library_key=library_key, library_id=library_id, spatial_key=spatial_key, key=KEY)
+    return draw, remark
 
-    images = [_image(draw(color=setup.labels_key), f"The labels.{remark}", "png")]
+
+def _tissue(data: Data, analysis: Analysis, spatial_key: str) -> list[Image]:
+    setup = analysis.design.setup
+    draw, remark = tissue_plotter(data, spatial_key)
+    images = [image(draw(color=setup.labels_key), f"The labels.{remark}", "png")]
     if analysis.cv is not None and not setup.sample_key and data.obs_names.is_unique:
         caption = f"What was predicted while each group was held out. Places without a label are grey.{remark}"
-        images.append(_image(draw(color=_add_held_out(data, analysis)), caption, "png"))
+        images.append(image(draw(color=_add_held_out(data, analysis)), caption, "png"))
     if analysis.explained is not None:
         terms = get.attributions(data, key=KEY).query("annotated").drop(list(OF_CELL_TYPES), errors="ignore")
         caption = f"Where the pathway that the model relies on most adds to its prediction.{remark}"
-        images.extend(_image(draw(term), caption, "png") for term in terms.index[:1])
+        images.extend(image(draw(term), caption, "png") for term in terms.index[:1])
     return images
 
 

@@ -16,8 +16,16 @@ from ._verdict import Verdict
 from ._words import comparison, outcome, unit
 
 
+def fill(template: str, **values: Any) -> str:
+    """Return a page's HTML, in which all text is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template(template).render(date=date.today().isoformat(), **values)
+
+
 def render(data: Data, analysis: Analysis, verdict: Verdict, title: str | None, arguments: Mapping[str, Any]) -> str:
-    """Return the HTML, in which all text is escaped."""
+    """Return the HTML for a label or a design."""
     design = analysis.design
     figures = draw_figures(data, analysis)
     hazards = None
@@ -25,12 +33,10 @@ def render(data: Data, analysis: Analysis, verdict: Verdict, title: str | None, 
         with analysis.step("hazard ratios"):
             hazards = hazards_table(analysis)
     paragraph = methods(analysis, arguments)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.get_template("page.html").render(
+    return fill(
+        "page.html",
         title=title or f"Pathways and {outcome(design)}",
-        date=date.today().isoformat(),
+        left_out=analysis.left_out,
         analysis=analysis,
         verdict=verdict,
         unit=unit(design),

@@ -13,6 +13,7 @@ from ._groups import attributions_by
 from ._kaplan_meier import kaplan_meier
 from ._masks import mapping, masks, net, terms
 from ._neighborhoods import neighborhoods
+from ._niches import niches
 from ._pyg import pyg_data
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "masks",
     "neighborhoods",
     "net",
+    "niches",
     "precision_recall",
     "pyg_data",
     "roc",

@@ -37,8 +37,10 @@ def branches(model: "BINN") -> pd.DataFrame:
     'lineage: T'
     """
     predictor = getattr(model, "module", None)
-    if predictor is None or not hasattr(predictor, "architecture"):  # Importing BINN would load torch.
+    if predictor is None or not hasattr(model, "task"):  # Importing BINN would load torch.
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not {described(model)}.")
+    if model.task is None:
+        raise ValueError("Only a model with a label has branches. This one has model.programs.")
     rows = {}
     network = predictor.network
     is_pooled = predictor.architecture.pooled

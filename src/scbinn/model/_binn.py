@@ -5,8 +5,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from anndata import AnnData
 from mudata import MuData
+from torch import nn
 
 from scbinn._anndata import slots
 from scbinn._anndata.access import Data
@@ -17,7 +19,7 @@ from scbinn._base.keywords import scvi_keywords
 from scbinn._base.messages import described, logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
 from scbinn._checks import checked_setup
-from scbinn._data import Dataset, Normalize, Setup, TaskName, read_targets
+from scbinn._data import Dataset, Normalize, Setup, TaskName, feature_table, read_targets
 from scbinn._estimators import (
     BINNEstimator,
     Encoders,
@@ -28,20 +30,23 @@ from scbinn._estimators import (
 )
 from scbinn._learners import FitOptions, held_out_share
 from scbinn._predictor import ModelOptions, Predictor, activities, activity_columns, attention_branches, pooling_weights
+from scbinn._programs import ProgramModel, ProgramPlan
 from scbinn._tasks import ClassWeight, make_task
 from scbinn.nn._kernels import kernel_threads
 
-from ._format import load_estimator, save_estimator, weights_fingerprint
+from ._format import load_model, save_model, weights_fingerprint
 from ._indices import Indices, cell_rows, sample_rows
 from ._saved_data import load_data, save_data
-from ._scvi import ScviModel
-from ._summary import no_network, summary
+from ._scvi import Inputs, ScviModel
+from ._summary import no_network, program_summary, summary
 
 _NO_FIT_OPTIONS = {"self", "train_size", "callbacks", "logger", "rng"}
 
 
 class BINN(ScviModel):
     """A network whose units are pathways. It passes messages over a graph, and predicts for cells or for samples.
+
+    Without a label in the setup, it models the values themselves, and its units are a short list of `programs`.
 
     Its methods also take scvi-tools' keywords: `adata` for `data`, `dir_path` for `folder`, `enable_progress_bar` for
     `progress_bar` and `early_stopping_patience` for `patience`.
@@ -82,8 +87,9 @@ class BINN(ScviModel):
     """
 
     trials: pd.DataFrame | None = None
-    _estimator: BINNEstimator | None = None
-    _reference: BINNEstimator | None = None
+    _plan: ProgramPlan | None = None  # Only without a label.
+    _fitted: BINNEstimator | ProgramModel | None = None
+    _reference: BINNEstimator | ProgramModel | None = None
     _is_loaded = False
     _fills_own_data = False
     _checks_own_scale = True
@@ -98,13 +104,18 @@ class BINN(ScviModel):
         fusion_dropout: float = ModelOptions.fusion_dropout,
     ) -> None:
         options = ModelOptions(n_hidden, fusion_dropout)
-        self._setup = Setup.read(data)
-        self._architecture = read_architecture(data, self._setup, encoders, options)
-        targets = read_targets(data, self._setup)
-        self._task = make_task(targets.task, self._setup.label, targets.classes)
+        setup = Setup.read(data)
+        if setup.labels_key is None:
+            self._plan = ProgramPlan.of(data, setup, encoders)
+            self._register(data, Inputs(setup, self._plan.features, 0))
+            self._show(nn.Module(), program_summary(self._plan, None))
+            return
+        self._architecture = read_architecture(data, setup, encoders, options)
+        targets = read_targets(data, setup)
+        self._task = make_task(targets.task, setup.label, targets.classes)
         predictor = Predictor.untrained(self._architecture.with_controls(np.random.default_rng(0)), self._task)
-        self._register(data, self._setup, predictor)
-        self._show(predictor, summary(self._setup, self._task, self._architecture, predictor))
+        self._register(data, Inputs(setup, self._architecture.features, predictor.n_outputs))
+        self._show(predictor, summary(setup, self._task, self._architecture, predictor))
 
     @classmethod
     def setup_anndata(
@@ -135,7 +146,7 @@ class BINN(ScviModel):
             The training data.
         labels_key
             The column of `obs` to predict: classes, or floats for regression. Cells without a label pass messages,
-            but add no loss. A `design` in `tl.rank_pathways` needs none.
+            but add no loss. Without any, training finds programmes. A `design` in `tl.rank_pathways` needs none.
         layer
             The layer to read in place of X.
         graph_key
@@ -250,19 +261,29 @@ class BINN(ScviModel):
         checked_setup(mdata, setup).write(mdata)
 
     @property
-    def task(self) -> TaskName:
-        """What the labels call for: "classification", "ordinal", "regression" or "survival"."""
-        return self._task.name
+    def task(self) -> TaskName | None:
+        """What the labels call for: "classification", "ordinal", "regression" or "survival". `None` without any."""
+        return None if self._plan else self._task.name
 
     @property
     def classes(self) -> list[Label]:
         """The classes, in the order of the predictions' columns. Empty for the other tasks."""
-        return list(self._task.classes)
+        return [] if self._plan else list(self._task.classes)
+
+    @property
+    def programs(self) -> pd.DataFrame:
+        """Without a label: a row for each programme, strongest first. It is empty if nothing stands above noise.
+
+        A programme is `annotated`, with a term's id and `name`, only if that term's genes lead it. Otherwise it is
+        named for its first genes. The columns have its leading `genes`, those of them that are `outside` its term, its
+        share of the `variance` and, with a graph, how `spatial` it is: Moran's I, from about 0 to 1.
+        """
+        return self.program_model.programs.copy()
 
     @property
     def fingerprint(self) -> str:
         """A short hash of the trained weights, which saving keeps. Attributions name their model by it."""
-        return weights_fingerprint(self.estimator)
+        return weights_fingerprint(self._trained)
 
     @property
     def history(self) -> pd.DataFrame | None:
@@ -270,14 +291,16 @@ class BINN(ScviModel):
 
         A linear model has no epochs, and raises an error that says so.
         """
-        if self._estimator is not None and self._estimator.history is None:
+        if self._plan:
+            raise ValueError("Programmes are solved in one go, so there is no history. See model.held_out.")
+        if self._fitted and self.estimator.history is None:
             raise ValueError(no_network("history"))
         return self.history_
 
     @property
     def best_epoch(self) -> int | None:
         """The epoch whose weights the network has, if there is one."""
-        return self._estimator.best_epoch if self._estimator else None
+        return self._fitted.best_epoch if isinstance(self._fitted, BINNEstimator) else None
 
     @property
     def held_out(self) -> pd.DataFrame | None:
@@ -288,8 +311,10 @@ class BINN(ScviModel):
         A model without a linear path has none.
 
         With covariates there is a row for those alone, and the model's `pval` is that of the genes adding nothing.
+
+        Without a label, it has the `r2` of hidden values, with each part of the model and whether that is `kept`.
         """
-        return self.estimator.held_out
+        return self._trained.held_out
 
     @property
     def covariate_effects(self) -> pd.DataFrame | None:
@@ -304,14 +329,35 @@ class BINN(ScviModel):
     @property
     def global_rank(self) -> int:
         """The rank of this process among those that trained together. Let only rank 0 save and write results."""
-        return self.estimator.rank
+        return 0 if self._plan else self.estimator.rank
 
     @property
     def estimator(self) -> BINNEstimator:
         """What training learned, for scbinn's own functions. Its attributes may change in any release."""
-        if self._estimator is None:
+        if self._plan:
+            raise ValueError(
+                "This needs a label, and the model has none. Set the data up with labels_key=, and train again. This "
+                "model has programs, get_latent_representation and sb.tl.find_niches."
+            )
+        assert isinstance(self._trained, BINNEstimator)
+        return self._trained
+
+    @property
+    def program_model(self) -> ProgramModel:
+        """The same for a model without a label."""
+        if not self._plan:
+            raise ValueError(
+                f"This model predicts {self._setup.labels_key!r}. Programmes and niches come from one without a label: "
+                "set the data up without labels_key, and train again."
+            )
+        assert isinstance(self._trained, ProgramModel)
+        return self._trained
+
+    @property
+    def _trained(self) -> BINNEstimator | ProgramModel:
+        if self._fitted is None:
             raise RuntimeError("The model is not trained. Call model.train() first.")
-        return self._estimator
+        return self._fitted
 
     @scvi_keywords
     def train(
@@ -341,6 +387,8 @@ class BINN(ScviModel):
 
         The options of epochs and of the optimiser concern the network alone, which starts from fresh weights. After an
         interrupt, the model keeps the best weights so far. A model from `load_query_data` is fine-tuned instead.
+
+        Without a label, the `programs` are solved in one go, and only `rng` has any effect.
 
         Parameters
         ----------
@@ -385,7 +433,10 @@ class BINN(ScviModel):
         arguments = {name: value for name, value in locals().items() if name not in _NO_FIT_OPTIONS}
         arguments["validation_size"] = held_out_share(train_size, validation_size)
         options = FitOptions(**arguments, callbacks=listed(callbacks), loggers=listed(logger or None))
-        self._fit(options, resolve_seed(rng))
+        if self._plan:
+            self._fit_programs(self._plan, options, resolve_seed(rng))
+        else:
+            self._fit(options, resolve_seed(rng))
 
     @scvi_keywords
     def predict(
@@ -422,11 +473,12 @@ class BINN(ScviModel):
         A probability per class, or the value under the name of `labels_key`, or the "risk": the log hazard relative to
         the average training case. A row that no branch reads is NaN.
         """
+        estimator = self.estimator
         dataset = self._read(data, fill_missing, check_scale)
         rows = cell_rows(indices, dataset.n_cells)
         if dataset.pooled and indices is not None:
             rows = sample_rows(rows, self._architecture.coverage(dataset))
-        predictions = self.estimator.predict(dataset, batch_size=batch_size)
+        predictions = estimator.predict(dataset, batch_size=batch_size)
         return pd.DataFrame(predictions[rows], index=dataset.case_names[rows], columns=self._task.columns)
 
     @scvi_keywords
@@ -487,7 +539,7 @@ class BINN(ScviModel):
         data, indices, fill_missing, check_scale, batch_size
             As in `predict`.
         """
-        if not attention_branches(self._architecture):
+        if not attention_branches(self.estimator.architecture):
             raise ValueError("No branch pools by attention. That takes a sample_key, and Encoder(pool='attention').")
         network = self.estimator.predictor.network
         if network is None:
@@ -516,6 +568,9 @@ class BINN(ScviModel):
         the risk or, of several classes, to the contrast that it tells best. A sign is learned: it does not say whether
         the genes are up or down.
 
+        Without a label, they are the scores of the `programs`, without the batches and covariates. Higher means more of
+        the leading genes. They need no graph, and can take the place of principal components.
+
         Parameters
         ----------
         data, indices, fill_missing, check_scale, batch_size
@@ -526,12 +581,25 @@ class BINN(ScviModel):
             The one to report. By default all, and if they are several, columns start with "branch:". Cells that a
             branch does not read are NaN.
         """
+        if self._plan:
+            if level != 1 or branch is not None:
+                raise ValueError("Programmes have no levels or branches. Leave those out.")
+            dataset = self._read(data, fill_missing, check_scale)
+            scores = pd.DataFrame(self.program_model.scores(dataset), dataset.cell_names, self.programs.index)
+            return scores.iloc[cell_rows(indices, dataset.n_cells)]
         columns = activity_columns(self.estimator.predictor, level, branch, self._data(data).n_obs)
         dataset = self._read(data, fill_missing, check_scale)
         rows = cell_rows(indices, dataset.n_cells)
         with kernel_threads():
             table = activities(self.module, self.estimator.load(dataset, batch_size=batch_size), level, columns)
         return table if indices is None else table.iloc[rows]
+
+    def get_loadings(self) -> pd.DataFrame:
+        """Return features by `programs`: how much each feature rises with each, damped where it varies little."""
+        fitted = self.program_model
+        return pd.DataFrame(
+            fitted.loadings.copy(), feature_table(fitted.plan.features)["id"].array, fitted.programs.index
+        )
 
     @scvi_keywords
     def save(self, folder: FilePath, *, overwrite: bool = False, save_anndata: bool = False) -> None:
@@ -550,7 +618,7 @@ class BINN(ScviModel):
             raise ValueError(
                 "The model has no data in memory. Leave save_anndata out, and pass the data to BINN.load(folder, data)."
             )
-        save_estimator(self.estimator, folder, overwrite=overwrite)
+        save_model(self._trained, folder, overwrite=overwrite)
         if save_anndata:
             save_data(self.adata, folder, self.fingerprint)
 
@@ -566,12 +634,10 @@ class BINN(ScviModel):
         data
             The data that methods use when they are given none. By default any that was saved with the model.
         """
-        estimator = load_estimator(folder)
+        fitted = load_model(folder)
         if data is None:
-            data = load_data(folder, weights_fingerprint(estimator))
-        model = cls.__new__(cls)
-        model._register(data, estimator.setup, estimator.predictor)
-        model._adopt(estimator)
+            data = load_data(folder, weights_fingerprint(fitted))
+        model = cls._of(fitted, data)
         model._is_loaded = True
         return model
 
@@ -599,18 +665,33 @@ class BINN(ScviModel):
             reference_model = cls.load(reference_model)
         if not isinstance(reference_model, BINN):
             raise TypeError(f"reference_model must be a BINN or its folder, not {described(reference_model)}.")
-        reference = reference_model.estimator
-        read_new_data(data, reference, fill_missing=fill_missing, check_scale=check_scale)
-        model = cls.__new__(cls)
-        model._register(data, reference.setup, reference.predictor)
-        model._adopt(reference)
+        reference = reference_model._trained
+        model = cls._of(reference, data)
+        model._read(data, fill_missing, check_scale)
         model.train_indices_ = model.validation_indices_ = None
         model._reference = reference
         model._fills_own_data = fill_missing
         model._checks_own_scale = check_scale
         return model
 
+    @classmethod
+    def _of(cls, fitted: BINNEstimator | ProgramModel, data: Data | None) -> Self:
+        model = cls.__new__(cls)
+        model._register(data, Inputs.of(fitted))
+        model._adopt(fitted)
+        return model
+
+    def _fit_programs(self, plan: ProgramPlan, options: FitOptions, rng: int | np.random.Generator | None) -> None:
+        if self._reference is not None:
+            raise ValueError("Without a label there is nothing to fine-tune. Call get_latent_representation as it is.")
+        if options.is_watched or options.n_top_features is not None:
+            raise ValueError(
+                "Programmes are solved in one go, from all features. Leave out callbacks, loggers and n_top_features."
+            )
+        self._adopt(ProgramModel.fit(self._data(None), plan, np.random.default_rng(rng)))
+
     def _fit(self, options: FitOptions, rng: int | np.random.Generator | None) -> None:
+        assert not isinstance(self._reference, ProgramModel)
         if options.is_watched and self._reference is not None and self._architecture.linear_branches:
             raise ValueError(
                 "Fine-tuning solves the linear path in one go, so callbacks and loggers would have no epochs to "
@@ -633,13 +714,20 @@ class BINN(ScviModel):
         self._adopt(estimator)
         slots.mark_attributions(self._data(None), self.fingerprint, self._setup.label)
 
-    def _adopt(self, estimator: BINNEstimator) -> None:
-        self._estimator = estimator
-        self._setup = estimator.setup
-        self._architecture = estimator.architecture
-        self._task = estimator.task
-        self._show(estimator.predictor, summary(self._setup, self._task, self._architecture, estimator.predictor))
-        self._show_fit(estimator)
+    def _adopt(self, fitted: BINNEstimator | ProgramModel) -> None:
+        self._fitted = fitted
+        self._inputs = Inputs.of(fitted)
+        self.is_trained_ = True
+        if isinstance(fitted, ProgramModel):
+            self._plan = fitted.plan
+            self._show(
+                nn.ParameterDict({"weights": torch.from_numpy(fitted.weights)}), program_summary(fitted.plan, fitted)
+            )
+            return
+        self._architecture = fitted.architecture
+        self._task = fitted.task
+        self._show(fitted.predictor, summary(self._setup, self._task, self._architecture, fitted.predictor))
+        self._show_fit(fitted)
 
     def _data(self, data: Data | None) -> Data:
         if data is None and self.adata is None:
@@ -650,4 +738,6 @@ class BINN(ScviModel):
         if data is None:
             fill_missing = fill_missing or self._fills_own_data
             check_scale = check_scale and self._checks_own_scale
+        if self._plan:
+            return self.program_model.read(self._data(data), fill_missing=fill_missing, check_scale=check_scale)
         return read_new_data(self._data(data), self.estimator, fill_missing=fill_missing, check_scale=check_scale)

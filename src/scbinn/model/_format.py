@@ -11,7 +11,7 @@ from scbinn._base.hazards import BaselineHazard
 from scbinn._base.store import FolderFormat
 from scbinn._base.versions import Record, restore
 from scbinn._compose import BatchLevels, Offsets
-from scbinn._data import BatchShifts, CovariateTerm, FactorModel, Features, Preprocessor, Scaler, Setup, ValueProfile
+from scbinn._data import Setup
 from scbinn._estimators import BINNEstimator
 from scbinn._learners import FitOptions
 from scbinn._predictor import (
@@ -25,9 +25,12 @@ from scbinn._predictor import (
     set_weights,
 )
 from scbinn._priors import Hierarchy, boolean_matrix
+from scbinn._programs import ProgramModel
 from scbinn._tasks import make_task
 
 from ._layers import flatten_encoder, restore_encoder
+from ._preprocessing import flatten_preprocessor, restore_features, restore_preprocessor
+from ._program_format import flatten_programs, restore_programs
 from ._records import Arrays, flatten_part, flatten_table, restore_part, restore_table
 from ._upgrades import UPGRADES, hash_of_weights
 
@@ -35,32 +38,37 @@ MODEL = FolderFormat("BINN", UPGRADES, kind="model")
 _WEIGHTS = "network."
 
 
-def weights_fingerprint(estimator: BINNEstimator) -> str:
+def weights_fingerprint(fitted: BINNEstimator | ProgramModel) -> str:
     """Return a short hash of the weights, which is the same after saving and loading."""
-    return estimator.saved_fingerprint or hash_of_weights(get_weights(estimator.predictor))
+    if isinstance(fitted, ProgramModel):
+        return hash_of_weights({"weights": fitted.weights})
+    return fitted.saved_fingerprint or hash_of_weights(get_weights(fitted.predictor))
 
 
-def save_estimator(estimator: BINNEstimator, folder: FilePath, *, overwrite: bool) -> None:
-    """Write all that predictions and attributions need."""
+def save_model(fitted: BINNEstimator | ProgramModel, folder: FilePath, *, overwrite: bool) -> None:
+    """Write all that a trained model needs."""
+    record = flatten_programs(fitted) if isinstance(fitted, ProgramModel) else _flatten_estimator(fitted)
+    MODEL.write(folder, {"scbinn_version": version("scbinn"), **record}, overwrite=overwrite)
+
+
+def load_model(folder: FilePath) -> BINNEstimator | ProgramModel:
+    """Undo `save_model`, of this or an earlier release."""
+    record = MODEL.read(folder)
+    return restore_programs(record) if "programs" in record else _restore_estimator(record)
+
+
+def _flatten_estimator(estimator: BINNEstimator) -> Record:
     architecture = estimator.architecture
-    preprocessor = estimator.preprocessor
     history = estimator.history
     arrays = {_WEIGHTS + name: weights for name, weights in get_weights(estimator.predictor).items()}
-    if preprocessor.slopes is not None:
-        arrays["covariates.slopes"] = preprocessor.slopes
     if estimator.doubt is not None:
         arrays["doubt"] = estimator.doubt
     if estimator.sketches is not None:
         arrays["sketches"] = estimator.sketches
-    modalities = [
-        _flatten_modality(estimator, name, f"modality{place}", arrays)
-        for place, name in enumerate(architecture.features)
-    ]
     branches = [
         _flatten_branch(estimator, name, f"branch{place}", arrays) for place, name in enumerate(architecture.branches)
     ]
-    record = {
-        "scbinn_version": version("scbinn"),
+    return {
         "setup": asdict(estimator.setup),
         "priors": architecture.priors,
         "task": estimator.task.name,
@@ -73,24 +81,19 @@ def save_estimator(estimator: BINNEstimator, folder: FilePath, *, overwrite: boo
         "is_tissue": architecture.is_tissue,
         "fingerprint": weights_fingerprint(estimator),
         "held_out": flatten_table(estimator.held_out),
-        "covariates": [asdict(term) for term in preprocessor.terms],
-        "batches": flatten_part(preprocessor.batches, "batches", arrays),
         "offsets": _flatten_offsets(estimator.offsets, arrays),
         "baseline_hazard": flatten_part(estimator.baseline_hazard, "baseline_hazard", arrays),
         "cell_types": _flatten_cell_types(estimator.cell_types, arrays),
-        "modalities": modalities,
+        **flatten_preprocessor(estimator.preprocessor, architecture.features, arrays),
         "branches": branches,
         "arrays": arrays,
     }
-    MODEL.write(folder, record, overwrite=overwrite)
 
 
-def load_estimator(folder: FilePath) -> BINNEstimator:
-    """Undo `save_estimator`, of this or an earlier release."""
-    record = MODEL.read(folder)
+def _restore_estimator(record: Record) -> BINNEstimator:
     arrays = record["arrays"]
     setup = restore(Setup, record["setup"])
-    features = {entry["name"]: restore(Features, entry["features"]) for entry in record["modalities"]}
+    features = restore_features(record)
 
     n_features = sum(len(modality.names) for modality in features.values())
     prior_branches = {}
@@ -122,7 +125,7 @@ def load_estimator(folder: FilePath) -> BINNEstimator:
     estimator = BINNEstimator(architecture, FitOptions(accelerator="cpu"))
     estimator.setup = setup
     estimator.task = make_task(record["task"], setup.label, record["classes"])
-    estimator.preprocessor = replace(_restore_preprocessor(record), by_section=architecture.reads_regions)
+    estimator.preprocessor = replace(restore_preprocessor(record), by_section=architecture.reads_regions)
     estimator.offsets = _restore_offsets(record["offsets"], arrays)
     estimator.baseline_hazard = restore_part(BaselineHazard, record["baseline_hazard"], "baseline_hazard", arrays)
     estimator.class_means = class_means
@@ -158,24 +161,6 @@ def _restore_offsets(entry: Record | None, arrays: Arrays) -> Offsets | None:
     return restore_part(Offsets, entry, "offsets", arrays, levels=levels, effects=restore_table(entry["effects"]))
 
 
-def _restore_preprocessor(record: Record) -> Preprocessor:
-    arrays = record["arrays"]
-    scalers = {}
-    depths = {}
-    factor_models = {}
-    for place, entry in enumerate(record["modalities"]):
-        name = entry["name"]
-        scalers[name] = _restore_scaler(entry, f"modality{place}", arrays)
-        if entry["depth"] is not None:
-            depths[name] = entry["depth"]
-        factor_model = restore_part(FactorModel, entry["factor_model"], f"modality{place}.factor_model", arrays)
-        if factor_model is not None:
-            factor_models[name] = factor_model
-    terms = [restore(CovariateTerm, entry) for entry in record["covariates"]]
-    batches = restore_part(BatchShifts, record["batches"], "batches", arrays)
-    return Preprocessor(scalers, depths, terms, arrays["covariates.slopes"] if terms else None, batches, factor_models)
-
-
 def _flatten_cell_types(cell_types: CellTypes | None, arrays: Arrays) -> list | None:
     if cell_types is None:
         return None
@@ -189,28 +174,6 @@ def _restore_cell_types(names: list | None, arrays: Arrays) -> CellTypes | None:
     if names is None:
         return None
     return CellTypes(names, arrays.get("cell_types.loadings"), arrays.get("cell_types.centroids"))
-
-
-def _flatten_modality(estimator: BINNEstimator, name: str, prefix: str, arrays: Arrays) -> Record:
-    preprocessor = estimator.preprocessor
-    scaler = preprocessor.scalers[name]
-    arrays[f"{prefix}.typical"] = scaler.typical
-    arrays[f"{prefix}.mean"] = scaler.mean
-    arrays[f"{prefix}.scale"] = scaler.scale
-    features = estimator.architecture.features[name]
-    return {
-        "name": name,
-        "features": asdict(features),
-        "profile": asdict(scaler.profile),
-        "method": scaler.method,
-        "depth": preprocessor.depths.get(name),
-        "factor_model": flatten_part(preprocessor.factor_models.get(name), f"{prefix}.factor_model", arrays),
-    }
-
-
-def _restore_scaler(entry: Record, prefix: str, arrays: Arrays) -> Scaler:
-    fields = {name: arrays[f"{prefix}.{name}"] for name in ["typical", "mean", "scale"]}
-    return restore(Scaler, {"profile": restore(ValueProfile, entry["profile"]), "method": entry["method"], **fields})
 
 
 def _flatten_branch(estimator: BINNEstimator, name: str, prefix: str, arrays: Arrays) -> Record:

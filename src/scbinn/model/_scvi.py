@@ -1,7 +1,8 @@
 """All that scvi-tools needs of a model: its registry of the data, and the attributes that it reads."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import rich.pretty  # noqa: F401  scvi-tools 1.4 prints a setup with it, but does not import it.
@@ -9,16 +10,17 @@ from anndata import AnnData
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 from scvi.data.fields import BaseAnnDataField
 from scvi.model.base import BaseModelClass
+from torch import nn
 
 from scbinn._anndata.access import Data, check_data, lookup, modalities, obs_column, part, qualified
 from scbinn._anndata.graphs import find_graph
 from scbinn._base.arguments import check_choice
 from scbinn._base.files import FilePath
-from scbinn._data import Setup
+from scbinn._data import Features, Setup
 from scbinn._estimators import BINNEstimator
-from scbinn._predictor import Predictor
+from scbinn._programs import ProgramModel
 
-from ._format import load_estimator
+from ._format import load_model
 
 _OBS_FIELDS = ["labels", "group", "sample", "time", "batch"]
 _MINIFIED = "_scvi_adata_minify_type"
@@ -32,17 +34,36 @@ _INSTEAD = {
 }
 
 
+class Inputs(NamedTuple):
+    """What a model reads, and for how many labels it has outputs."""
+
+    setup: Setup
+    features: Mapping[str, Features]
+    n_labels: int
+
+    @classmethod
+    def of(cls, fitted: BINNEstimator | ProgramModel) -> "Inputs":
+        """Take those of a trained model."""
+        if isinstance(fitted, ProgramModel):
+            return cls(fitted.plan.setup, fitted.plan.features, 0)
+        return cls(fitted.setup, fitted.architecture.features, fitted.predictor.n_outputs)
+
+
 class ScviModel(BaseModelClass):
     """The part of `BINN` that faces scvi-tools."""
 
-    module: Predictor
+    module: Any
     train_indices_: np.ndarray | None
     validation_indices_: np.ndarray | None
-    _setup: Setup
+    _inputs: Inputs
+
+    @property
+    def _setup(self) -> Setup:
+        return self._inputs.setup
 
     def get_var_names(self, legacy_mudata_format: bool = False) -> list[str]:
         """Return the names of the model's features, as "modality:name" for a MuData."""
-        by_modality = self.module.architecture.features
+        by_modality = self._inputs.features
         return [qualified(modality, name) for modality, features in by_modality.items() for name in features.names]
 
     @property
@@ -63,7 +84,7 @@ class ScviModel(BaseModelClass):
             raise ValueError("scvi-tools registers no subset (view). Pass a copy, or the subset to model.predict.")
         if adata is self.adata and self.adata_manager is not None:
             return self.adata_manager
-        return _manager(adata, self._setup, self.module)
+        return _manager(adata, self._inputs)
 
     def transfer_fields(self, adata: Data, **kwargs: Any) -> AnnDataManager:
         """Do as `get_anndata_manager` does. Other data needs no such step before `predict`."""
@@ -75,7 +96,7 @@ class ScviModel(BaseModelClass):
     def get_from_registry(self, adata: Data, registry_key: str) -> Any:
         """Return what some data has under a key that `view_anndata_setup` shows. Labels are not turned into codes."""
         check_data(adata)
-        fields = {field.registry_key: field for field in _fields(adata, self._setup, self.module) if not field.is_empty}
+        fields = {field.registry_key: field for field in _fields(adata, self._inputs) if not field.is_empty}
         check_choice("registry_key", registry_key, fields)
         return fields[registry_key].get_field_data(adata)
 
@@ -87,7 +108,7 @@ class ScviModel(BaseModelClass):
 
     def view_anndata_setup(self, adata: Data | None = None, hide_state_registries: bool = False) -> None:
         """Print the setup, as it applies to some data or to the model's own."""
-        _manager(self.adata if adata is None else adata, self._setup, self.module).view_registry(hide_state_registries)
+        _manager(self.adata if adata is None else adata, self._inputs).view_registry(hide_state_registries)
 
     def view_registry(self, hide_state_registries: bool = False) -> None:
         """Print the setup."""
@@ -98,8 +119,7 @@ class ScviModel(BaseModelClass):
         """Return scvi-tools' registry of a saved model. Nothing is unpickled."""
         if prefix is not None:
             raise ValueError("A folder holds one BINN, and its files have no prefix. Leave prefix out.")
-        estimator = load_estimator(dir_path)
-        return _manager(None, estimator.setup, estimator.predictor).registry
+        return _manager(None, Inputs.of(load_model(dir_path))).registry
 
     @classmethod
     def view_setup_args(cls, dir_path: FilePath, prefix: str | None = None) -> None:
@@ -109,11 +129,10 @@ class ScviModel(BaseModelClass):
     def __repr__(self) -> str:
         return self.summary_string
 
-    def _register(self, data: Data | None, setup: Setup, predictor: Predictor) -> None:
+    def _register(self, data: Data | None, inputs: Inputs) -> None:
         """Do what scvi-tools' constructor does, with or without data."""
-        super().__init__(registry=_manager(None, setup, predictor).registry)
-        self._setup = setup
-        self.module = predictor
+        super().__init__(registry=_manager(None, inputs).registry)
+        self._inputs = inputs
         if data is not None:
             check_data(data)
             self._attach(data)
@@ -122,18 +141,17 @@ class ScviModel(BaseModelClass):
         """Make some data the model's own. scvi-tools' class-level stores would keep it until the process ends."""
         if _MINIFIED in data.uns:
             raise ValueError("This data was minified by scvi-tools, and a BINN reads the values. Pass the full data.")
-        manager = _manager(data, self._setup, self.module)
+        manager = _manager(data, self._inputs)
         self._adata = data
         self._adata_manager = None if data.is_view else manager
         self.registry_ = manager.registry
         self.summary_stats = manager.summary_stats
 
-    def _show(self, predictor: Predictor, summary: str) -> None:
-        self.module = predictor
+    def _show(self, module: nn.Module, summary: str) -> None:
+        self.module = module
         self._model_summary_string = summary
 
     def _show_fit(self, estimator: BINNEstimator) -> None:
-        self.is_trained_ = True
         self.history_ = estimator.history
         self.train_indices_ = estimator.training_cells
         self.validation_indices_ = estimator.validation_cells
@@ -150,23 +168,24 @@ for _name, _advice in _INSTEAD.items():
     setattr(ScviModel, _name, _refusal(_name, _advice))
 
 
-def _manager(data: Data | None, setup: Setup, predictor: Predictor) -> AnnDataManager:
+def _manager(data: Data | None, inputs: Inputs) -> AnnDataManager:
     """Register `data`, or a stand-in if there is none. Registering writes to `uns`, which would copy a view."""
-    method = "setup_mudata" if any(predictor.architecture.features) else "setup_anndata"
-    arguments = {"model_name": "BINN", "setup_method_name": method, "setup_args": asdict(setup)}
+    method = "setup_mudata" if any(inputs.features) else "setup_anndata"
+    arguments = {"model_name": "BINN", "setup_method_name": method, "setup_args": asdict(inputs.setup)}
     checks = AnnDataManagerValidationCheck(check_if_view=False, check_fully_paired_mudata=False)
-    manager = AnnDataManager(_fields(data, setup, predictor), arguments, checks)
+    manager = AnnDataManager(_fields(data, inputs), arguments, checks)
     manager.register_fields(AnnData(shape=(1, 1)) if data is None or data.is_view else data)
     return manager
 
 
-def _fields(data: Data | None, setup: Setup, predictor: Predictor) -> list["_Field"]:
+def _fields(data: Data | None, inputs: Inputs) -> list["_Field"]:
     """Point to all that the model reads. The first field has the sizes that `view_anndata_setup` shows."""
+    setup = inputs.setup
     fields = []
-    for modality in predictor.architecture.features if data is None else modalities(data):
+    for modality in inputs.features if data is None else modalities(data):
         layer = setup.layer_of(modality)
         fields.append(_Field(modality or "X", "X" if layer is None else "layers", layer, modality or None))
-    sizes = {"n_vars": predictor.architecture.n_features, "n_labels": predictor.n_outputs}
+    sizes = {"n_vars": sum(len(own.names) for own in inputs.features.values()), "n_labels": inputs.n_labels}
     if data is not None:
         sizes["n_cells"] = data.n_obs
     fields[0] = replace(fields[0], summary=sizes)

@@ -15,6 +15,7 @@ from ._dotplot import dotplot
 from ._history import history
 from ._homophily import homophily
 from ._kaplan_meier import kaplan_meier
+from ._niches import niches
 from ._ranking import ranking
 from ._sankey import sankey
 from ._sankey_interactive import sankey_interactive
@@ -32,6 +33,7 @@ __all__ = [
     "history",
     "homophily",
     "kaplan_meier",
+    "niches",
     "precision_recall",
     "ranking",
     "roc",

@@ -1,5 +1,6 @@
 from ._attribute import attribute as attribute
 from ._cross_validate import cross_validate as cross_validate
+from ._find_niches import find_niches as find_niches
 from ._homophily import homophily as homophily
 from ._predict import predict as predict
 from ._rank_genes import rank_genes as rank_genes

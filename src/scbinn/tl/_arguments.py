@@ -6,7 +6,6 @@ from typing import Any
 
 from scbinn._base.messages import described, examples
 from scbinn._encoder import Encoder
-from scbinn._estimators import BINNEstimator
 from scbinn._learners import FitOptions
 from scbinn._predictor import ModelOptions
 
@@ -48,10 +47,9 @@ def options_of_many_fits(arguments: Mapping[str, Any]) -> tuple[ModelOptions, Fi
     return ModelOptions(**of_model), fit_options
 
 
-def estimator_of(model: object) -> BINNEstimator:
-    """Return a trained model's estimator, or refuse anything else."""
+def check_model(model: object) -> None:
+    """Refuse what is no model."""
     from scbinn.model import BINN  # Whoever has a model has loaded scvi-tools. Cross-validation needs none of it.
 
     if not isinstance(model, BINN):
         raise TypeError(f"model must be a BINN, from sb.tl.train or BINN.load, not {described(model)}.")
-    return model.estimator

@@ -23,7 +23,7 @@ from scbinn.get._gene_sets import features_named, leading_features
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
-from ._arguments import estimator_of
+from ._arguments import check_model
 
 _MAX_ERROR = 0.01
 
@@ -123,7 +123,8 @@ def attribute(
     """
     check_writable(data)
     slots.check_key(key_added)
-    estimator = estimator_of(model)
+    check_model(model)
+    estimator = model.estimator
     check_choice("method", method, ["integrated_gradients", "shap"])
     check_count("n_draws", n_draws)
     if n_steps is not None:

@@ -8,7 +8,7 @@ from scbinn._predictor import pooling_weights
 from scbinn.model import BINN
 from scbinn.nn._kernels import kernel_threads
 
-from ._arguments import estimator_of
+from ._arguments import check_model
 
 _WRITTEN = {"obs": ["prediction", "attention"], "obsm": ["probabilities", "attention_weights"], "uns": ["samples"]}
 
@@ -54,7 +54,8 @@ def predict(
     """
     check_writable(data)
     slots.check_key(key_added)
-    estimator = estimator_of(model)
+    check_model(model)
+    estimator = model.estimator
     dataset = read_new_data(data, estimator, fill_missing=fill_missing, check_scale=check_scale)
     with kernel_threads():
         loaded = estimator.load(dataset, batch_size=batch_size)

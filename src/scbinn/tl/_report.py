@@ -9,6 +9,7 @@ from scbinn._anndata.labels import Label
 from scbinn._base.files import FilePath, write_whole
 from scbinn._base.messages import logger
 from scbinn._base.seeds import DEFAULT_SEED, resolve_seed
+from scbinn._data import Setup
 from scbinn._estimators import Encoders
 from scbinn._experiment import FormulaContrast
 from scbinn._ranking import Question
@@ -17,6 +18,7 @@ from scbinn._tasks import Reference
 from ._arguments import options_of_many_fits
 from ._attribute import attribute
 from ._cross_validate import cross_validate
+from ._find_niches import find_niches
 from ._rank_genes import rank_genes
 from ._rank_pathways import rank_pathways
 from ._train import train
@@ -45,6 +47,8 @@ def report(
     The page opens with a verdict. It has the findings of `rank_pathways` and, for up to 1,000 features, of
     `rank_genes`. Then come the scores of one round of `cross_validate`, what the model relies on, the design and the
     methods. What the data cannot support is left out, with the reason.
+
+    Without a label or a `design`, it has the model's `programs` and, in a tissue, the niches.
 
     Parameters
     ----------
@@ -82,21 +86,26 @@ def report(
     model_options, _ = options_of_many_fits(train_args)
     data = _report.working_copy(data)
     question = Question(target, reference, design, contrast, None, independent_rows, keep_odd)
-    plan = _report.Design.read(data, encoders, model_options, question)
-
     fitting: dict[str, Any] = {"progress_bar": progress_bar, "rng": rng, **train_args}
-    many: dict[str, Any] = {"n_jobs": n_jobs, "checkpoint": checkpoint, **fitting}
-    tools = _report.Tools(
-        cross_validate=partial(
-            cross_validate, data, {_report.MODEL: encoders}, independent_rows=plan.independent_rows, **many
-        ),
-        rank_pathways=partial(rank_pathways, data, encoders, **many),
-        rank_genes=partial(rank_genes, data),
-        train=partial(train, data, encoders, **fitting),
-        attribute=partial(attribute, data, batch_size=train_args.get("batch_size")),
-    )
-    analysis = _report.analyse(plan, tools)
-    verdict = _report.Verdict.of(analysis)
-    page = _report.render(data, analysis, verdict, title, {"rng": rng, **train_args})
+    if Setup.read(data).labels_key is None and (target, reference, design) == (None, None, None):
+        of_programs = _report.ProgramTools(
+            partial(train, data, encoders, **fitting), partial(find_niches, data, rng=rng)
+        )
+        page, verdict = _report.program_page(data, of_programs, title, rng)
+    else:
+        plan = _report.Design.read(data, encoders, model_options, question)
+        many: dict[str, Any] = {"n_jobs": n_jobs, "checkpoint": checkpoint, **fitting}
+        tools = _report.Tools(
+            cross_validate=partial(
+                cross_validate, data, {_report.MODEL: encoders}, independent_rows=plan.independent_rows, **many
+            ),
+            rank_pathways=partial(rank_pathways, data, encoders, **many),
+            rank_genes=partial(rank_genes, data),
+            train=partial(train, data, encoders, **fitting),
+            attribute=partial(attribute, data, batch_size=train_args.get("batch_size")),
+        )
+        analysis = _report.analyse(plan, tools)
+        verdict = _report.Verdict.of(analysis)
+        page = _report.render(data, analysis, verdict, title, {"rng": rng, **train_args})
     write_whole(file, page.encode())
     logger.info(f"{verdict.headline} The report is in {path}.")
