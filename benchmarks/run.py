@@ -144,7 +144,7 @@ def no_graph(path: Path) -> None:
 def whole(_: Path) -> None:
     """Whole jobs on 45,000 cells, in logistic regressions; and AUROC on two other donors."""
     for design in resampled.DESIGNS:
-        show(design, alone(whole_jobs.in_fits, design, 45_000, ["attribute", "rank", "rank by"]))
+        show(design, alone(whole_jobs.in_fits, design, 45_000, ["attribute", "rank", "rank by", "programmes"]))
     for design in ["cells", "spatial"]:
         show(design, alone(whole_jobs.accuracy, design, 45_000))
 
@@ -152,7 +152,7 @@ def whole(_: Path) -> None:
 def whole_large(_: Path) -> None:
     """Whole jobs on 450,000 cells."""
     for design in resampled.DESIGNS:
-        show(design, alone(whole_jobs.in_fits, design, 450_000, ["attribute", "rank", "rank by"]))
+        show(design, alone(whole_jobs.in_fits, design, 450_000, ["attribute", "rank", "rank by", "programmes"]))
 
 
 def studies(_: Path) -> None:
@@ -197,6 +197,13 @@ def atlas(path: Path) -> None:
     show("default", alone(whole_jobs.from_disk, path))
 
 
+def niches(path: Path) -> None:
+    """Go from counts to niches on a million spots x 500 genes, in seconds."""
+    alone(resampled.write_atlas, path, 1_000_000)
+    for name, backed in [("in memory", False), ("backed", True)]:
+        show(name, alone(whole_jobs.without_label, path, backed=backed))
+
+
 def graphs(_: Path) -> None:
     """Expression graphs."""
     for n_cells in [10_000, 100_000]:
@@ -216,7 +223,8 @@ def start_up(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    every = [whole, whole_large, studies, many_fits, many_large_fits, other_calls, tissue, atlas, graphs, writing]
+    every = [whole, whole_large, studies, many_fits, many_large_fits, other_calls, tissue, atlas, niches]
+    every += [graphs, writing]
     every += [wide_gcn, narrow_gcn, gat, since_release, tenfold, from_disk, attribution, no_graph, start_up]
     benchmarks = {each.__name__: each for each in every}
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

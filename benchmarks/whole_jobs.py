@@ -1,5 +1,6 @@
 """The calls that users wait for, with their defaults, as multiples of one logistic regression."""
 
+import copy
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -44,12 +45,15 @@ def in_fits(design: str, n_cells: int, names: list[str]) -> dict[str, float]:
     sb.tl.rank_pathways(small, progress_bar=False)
 
     unit = min(seconds(lambda: one_fit(adata)) for _ in range(2))
+    unlabelled = copy.copy(adata)
+    unlabelled.uns = adata.uns | {"binn_setup": {**adata.uns["binn_setup"], "labels_key": None}}
     models = []
     jobs = {
         "train": lambda: models.append(sb.tl.train(adata, progress_bar=False)),
         "attribute": lambda: sb.tl.attribute(adata, models[0]),
         "rank": lambda: sb.tl.rank_pathways(adata, progress_bar=False),
         "rank by": lambda: sb.tl.rank_pathways(adata, by="cell_type", progress_bar=False),
+        "programmes": lambda: sb.tl.train(unlabelled),
         "cross_validate": lambda: sb.tl.cross_validate(adata, progress_bar=False),
         "no baselines": lambda: sb.tl.cross_validate(adata, baselines=False, progress_bar=False),
         "LogisticRegressionCV": lambda: one_fit(adata, LogisticRegressionCV),
@@ -121,6 +125,21 @@ def from_disk(path: Path) -> dict[str, float]:
     times = {name: seconds(job) for name, job in jobs.items()}
     figures = {"total": sum(times.values()), "peak": peak_gb(), "held-out AUROC": models[0].held_out["auroc"].iloc[0]}
     return times | figures | {"share stored": adata.X.group["data"].size / adata.n_obs / adata.n_vars}
+
+
+def without_label(path: Path, *, backed: bool) -> dict[str, float]:
+    """Go from counts to niches."""
+    adata = ad.read_h5ad(path, backed="r" if backed else None)
+    models = []
+    jobs = {
+        "graph": lambda: sb.pp.spatial_neighbors(adata, library_key="section"),
+        "setup": lambda: sb.model.BINN.setup_anndata(adata, graph_key="spatial", batch_key="donor", check_donors=False),
+        "train": lambda: models.append(sb.tl.train(adata)),
+        "niches": lambda: sb.tl.find_niches(adata, models[0]),
+    }
+    times = {name: seconds(job) for name, job in jobs.items()}
+    figures = {"total": sum(times.values()), "peak": peak_gb(), "programmes": len(models[0].programs)}
+    return times | figures | {"get.niches": seconds(lambda: sb.get.niches(adata))}
 
 
 def public_cohorts() -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ._comparison import Comparison
 from ._formula_words import sum_in_words, term_in_words
 from ._samples import Samples
 
-Contrast = str | Mapping[str, float] | pd.Series | None
+Contrast: TypeAlias = str | Mapping[str, float] | pd.Series | None
 
 
 def read_variables(data: Data, design: str) -> pd.DataFrame:

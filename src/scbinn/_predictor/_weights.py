@@ -95,7 +95,8 @@ def _possible_paths(predictor: Predictor) -> Iterator[tuple[str, str]]:
     for name, path in _OF_NETWORK.items():
         yield name, f"network.{path}"
     for branch, (encoder, hierarchy) in enumerate(predictor.architecture.branches.values()):
-        layer_paths = list(encoder.conv.state_dict()) if callable(encoder.conv) else []  # The layer names its own.
+        # The layer names its own.
+        layer_paths: list[str] = list(encoder.conv.state_dict()) if callable(encoder.conv) else []
         of_layer = {f"propagation.layer.{path}": f"propagation.layer.{path}" for path in layer_paths}
         for name, path in _OF_BRANCH.items():
             yield f"branch{branch}.{name}", f"network.{path.format(branch)}"

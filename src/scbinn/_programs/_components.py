@@ -96,7 +96,7 @@ class Sample:
                 self.design.batch_of[~held_out], self.design.n_batches, self.design.covariates[~held_out]
             )
             # Centred together, the cells of a small batch would give each other away.
-            training = Projection(design, np.ones(np.sum(~held_out))).residuals(self.values[~held_out])
+            training = Projection(design, np.ones(len(design.batch_of))).residuals(self.values[~held_out])
             yield Fold(held_out, _svd(training.astype(np.float32), MAX_PROGRAMS)[2].T)
 
 

@@ -33,11 +33,10 @@ from scbinn._priors import GeneSets
 from ._components import MAX_CELLS, MAX_PROGRAMS, Sample, held_out_support, n_supported
 from ._hidden import WITH_STATES, hidden_table
 from ._naming import ROWS_TO_RESOLVE, Program, describe, leading_genes, rotated_programs, split_programs
-from ._states import States, StateShifts
+from ._states import States, StateShifts, align_by_states
 
 _MIN_ROWS = 4
 _MAX_UNRESOLVED = 8
-_SHARED_STATES = (2, 3, 6, 12)  # Coarse ones first, as fine ones would each be one batch's.
 _CLEAR = 2  # times the noise: a programme that shows in a single cell
 
 
@@ -62,12 +61,14 @@ class ProgramPlan:
         priors = {encoder.mask_key: prior_params(data, encoder.mask_key) for encoder in named.values()}
         return cls(setup, all_features(data), priors)
 
-    def read(self, data: Data, *, with_graph: bool, **options: bool) -> Dataset:
+    def read(self, data: Data, *, with_graph: bool, fill_missing: bool = False, for_training: bool = True) -> Dataset:
         """Read some data cell by cell, whatever samples those belong to."""
         setup = replace(self.setup, sample_key=None, group_key=None)
         if with_graph:
             check_graph(data, self.setup, for_training=False)
-        return read_dataset(data, setup, self.features, with_graph=with_graph, **options)
+        return read_dataset(
+            data, setup, self.features, with_graph=with_graph, fill_missing=fill_missing, for_training=for_training
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,16 +139,14 @@ class ProgramModel:
             means,
             covariance,
         )
-        has_kinds = len(sample.cells) >= ROWS_TO_RESOLVE and np.sum(support.ratios[:n_axes] > _CLEAR) > 1
-        scores = model.scores(dataset) if has_kinds or dataset.graph is not None else None
+        # Cells have kinds only if there are many, and some programmes show in a single one.
+        has_kinds = len(sample.cells) >= ROWS_TO_RESOLVE and np.count_nonzero(support.ratios[:n_axes] > _CLEAR) > 1
+        has_kinds = bool(has_kinds and len(found) > 1)
         drawn = sample.cells[sample.shuffled]
-        names = dataset.confounders.batch_names
-        if has_kinds and len(names) > 1:
-            batch_of = dataset.confounders.cell_batches
-            for n_states in _SHARED_STATES:
-                shifts = StateShifts.fit(scores[drawn], np.array(names)[batch_of[drawn]], n_states)
-                scores = shifts.aligned(scores, batch_of, names)
-                model = replace(model, state_shifts=[*model.state_shifts, shifts])
+        scores = model.scores(dataset)
+        if has_kinds:
+            state_shifts, scores = align_by_states(scores, drawn, dataset.confounders)
+            model = replace(model, state_shifts=state_shifts)
         around = None
         if dataset.graph is not None:
             around = _neighbor_means(dataset.graph, np.nan_to_num(scores))
@@ -183,7 +182,7 @@ class ProgramModel:
         scores[~dataset.is_measured(list(zscores.columns))] = np.nan
         for shifts in self.state_shifts:
             own = scores[:, : len(self.programs)]
-            own[:] = shifts.aligned(own, dataset.confounders.cell_batches, dataset.confounders.batch_names)
+            own[:] = shifts.aligned(own, dataset.confounders)
         return scores
 
     def _retained(self, dataset: Dataset) -> float:

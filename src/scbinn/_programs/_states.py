@@ -8,7 +8,10 @@ from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.metrics import euclidean_distances
 
+from scbinn._data import Confounders
+
 _N_STATES = 48
+_SHARED_STATES = (2, 3, 6, 12)  # Coarse ones first, as fine ones would each be one batch's.
 _PRIOR_CELLS = 5
 _MAX_CELLS = 4000
 _SOFTNESS = 3  # times the variance within a state, so that a cell between two has both
@@ -64,11 +67,11 @@ class StateShifts:
         shifts = [_shifts(scores[batches == name], members[batches == name], means) for name in names]
         return cls(states, means, names, np.stack(shifts))
 
-    def aligned(self, scores: np.ndarray, batch_of: np.ndarray, names: list[str]) -> np.ndarray:
+    def aligned(self, scores: np.ndarray, confounders: Confounders) -> np.ndarray:
         """Take the shifts out of (cells x programmes). Those of a new batch are found from its own cells."""
         aligned = scores.copy()
-        for batch, name in enumerate(names):
-            cells = (batch_of == batch) & ~np.isnan(scores[:, 0])
+        for batch, name in enumerate(confounders.batch_names):
+            cells = (confounders.cell_batches == batch) & ~np.isnan(scores[:, 0])
             if cells.any():
                 members = self.states.of(scores[cells])
                 is_known = name in self.names
@@ -77,6 +80,18 @@ class StateShifts:
                 )
                 aligned[cells] -= members @ shifts
         return aligned
+
+
+def align_by_states(
+    scores: np.ndarray, drawn: np.ndarray, confounders: Confounders
+) -> tuple[list[StateShifts], np.ndarray]:
+    """Learn rounds of shifts from the `drawn` cells, and return them with all cells' aligned scores."""
+    batches = np.array(confounders.batch_names)[confounders.cell_batches[drawn]]
+    rounds = []
+    for n_states in _SHARED_STATES if len(confounders.batch_names) > 1 else ():
+        rounds.append(StateShifts.fit(scores[drawn], batches, n_states))
+        scores = rounds[-1].aligned(scores, confounders)
+    return rounds, scores
 
 
 def _shifts(scores: np.ndarray, members: np.ndarray, means: np.ndarray) -> np.ndarray:

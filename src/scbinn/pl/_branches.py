@@ -123,7 +123,7 @@ def _ending(model: "BINN") -> tuple[str, str]:
         joint = "Linear head" if bend is None else f"Linear head\n+ MLP\n{bend[0].out_features} hidden"
     lines = [
         wrapped(setup["labels_key"], 16, 2),
-        {"regression": "a value", "survival": "a risk"}.get(model.task, f"{len(model.classes)} classes"),
+        {"regression": "a value", "survival": "a risk"}.get(str(model.task), f"{len(model.classes)} classes"),
         wrapped(f"per {setup['sample_key'] or 'row'}", 16, 2),
     ]
     return joint, "\n".join(lines)

@@ -161,7 +161,7 @@ def attribute(
         estimator, dataset, contrast, rows=rows, background=source, n_steps=n_steps, batch_size=batch_size
     )
 
-    if features is None:
+    if features is None and isinstance(limits[0], int | np.integer):
         limits[0] = leading_features(data, attribution.scores, limits[0]) or limits[0]
     # A job of its own, so that the integral's buffers are free before the tables take their place.
     with kernel_threads():
