@@ -51,10 +51,11 @@ def _tensor(matrix: sparse.spmatrix) -> torch.Tensor:
 def graphst(logs: ad.AnnData, n_niches: int) -> np.ndarray:
     """Take its model and defaults, with a mixture in place of mclust, and its vote among 50 neighbours.
 
-    Its own graphs are dense, which would take hours here. Sparse ones give the same sums.
+    Its own graphs are dense and its bilinear layer is slow, which would take hours. These give the same sums.
     """
     from GraphST import GraphST, model
 
+    torch.set_flush_denormal(True)
     adata = _prepared(logs, 3000)
     adata.var["highly_variable"] = True
     sc.pp.scale(adata, zero_center=False, max_value=10)
@@ -73,7 +74,14 @@ def graphst(logs: ad.AnnData, n_niches: int) -> np.ndarray:
     def readout(_: object, embedding: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.normalize(mask @ embedding)
 
-    with mock.patch.object(model.AvgReadout, "forward", readout), contextlib.redirect_stdout(io.StringIO()):
+    def bilinear(layer: torch.nn.Bilinear, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        return (left @ layer.weight[0] * right).sum(dim=1, keepdim=True) + layer.bias
+
+    with (
+        mock.patch.object(model.AvgReadout, "forward", readout),
+        mock.patch.object(torch.nn.Bilinear, "forward", bilinear),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
         components = PCA(N_COMPONENTS, random_state=0).fit_transform(peer.train().obsm["emb"])
     clusters = GaussianMixture(n_niches, covariance_type="tied", random_state=0).fit_predict(components)
     voters = NearestNeighbors(n_neighbors=50).fit(adata.obsm["spatial"]).kneighbors(return_distance=False)

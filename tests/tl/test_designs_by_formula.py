@@ -202,6 +202,6 @@ def test_mistakes_are_named(factorial, options, error, message):
 
 
 def test_calls_that_need_a_label_say_so(factorial):
-    for call in [sb.tl.train, sb.tl.cross_validate, sb.tl.tune]:
+    for call in [sb.tl.cross_validate, sb.tl.tune]:
         with pytest.raises(ValueError, match="needs a label"):
             call(set_up(factorial))

@@ -121,3 +121,25 @@ def test_the_report_has_programmes_and_niches_and_escapes_names(tissue, tmp_path
     sb.model.BINN.setup_anndata(noise)
     sb.tl.report(noise, tmp_path / "noise.html")
     assert "Nothing was found." in (tmp_path / "noise.html").read_text(encoding="utf-8")
+
+
+def test_a_later_setup_changes_no_effect_and_other_columns_are_not_taken_for_sections(tmp_path):
+    adata = banded([(0.3, 0.6), (0.5, 0.8)], batch_effect=0.3)
+    model = trained(adata, graph_key="spatial", batch_key="section")
+    with pytest.raises(ValueError, match="a column that the setup names"):
+        sb.tl.find_niches(adata, model, key_added="section")
+    adata.obs["region"] = np.random.default_rng(0).choice(["a", "b", "c", None], adata.n_obs)
+    sb.tl.report(adata, tmp_path / "report.html")
+    assert "Left out" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    sb.tl.find_niches(adata, model, n_niches=3)
+    table = sb.get.niches(adata)
+    sb.model.BINN.setup_anndata(adata, cell_type_key="niche")
+    pd.testing.assert_frame_equal(sb.get.niches(adata), table)
+
+
+def test_what_sets_sections_apart_is_not_called_spatial_and_its_niches_are_warned_of(caplog):
+    adata = banded([(1.1, 1.2)] * 3, batch_effect=0.5)
+    model = trained(adata, graph_key="spatial")
+    assert model.programs["spatial"].abs().max() < 0.1
+    sb.tl.find_niches(adata, model, n_niches=3)
+    assert "mostly tell whole sections apart" in caplog.text

@@ -68,7 +68,12 @@ class Setup:
         if slots.SETUP not in data.uns:
             call = "setup_anndata(adata" if isinstance(data, AnnData) else "setup_mudata(mdata"
             raise ValueError(f"The data is not set up. Call sb.model.BINN.{call}, labels_key=...) first.")
-        arguments = _without_none(data.uns[slots.SETUP])
+        return cls.restored(data.uns[slots.SETUP])
+
+    @classmethod
+    def restored(cls, stored: Mapping) -> Self:
+        """Undo `stored`."""
+        arguments = _without_none(stored)
         unknown = arguments.keys() - {field.name for field in fields(cls)}
         if unknown:
             raise ValueError(
@@ -80,7 +85,12 @@ class Setup:
     def write(self, data: Data) -> None:
         """Store the setup in `data`."""
         detach(data)
-        data.uns[slots.SETUP] = _without_none(asdict(self))
+        data.uns[slots.SETUP] = self.stored
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """The arguments, as files can hold them."""
+        return _without_none(asdict(self))
 
     @property
     def label(self) -> str:

@@ -89,7 +89,7 @@ def _evaluated(variables: pd.DataFrame, design: str) -> tuple[sparse.csr_array, 
     import formulaic
 
     try:
-        formula = formulaic.Formula(design)
+        formula = None if "|" in re.sub("`.*?`", "", design) else formulaic.Formula(design)
         if not isinstance(formula, formulaic.SimpleFormula):
             raise ValueError("It must have a right-hand side only. Donors are named in the setup, and not after a |.")
         with np.errstate(all="ignore"):

@@ -19,7 +19,13 @@ def term_in_words(spec: Any, term: Any, *, is_whole: bool) -> Words:
     held = dict.fromkeys(factor for other in wider for factor in other.factors if factor not in term.factors)
     if held:
         comparison += ", where " + " and ".join(_baseline(spec, factor) for factor in held)
-    return Words(", ".join(part.target for part in parts), ", ".join(part.reference for part in parts), comparison)
+    first, *others = parts
+    if not others:
+        return Words(first.target, first.reference, comparison)
+    # An interaction compares two effects, and no two groups.
+    *between, last = others
+    effect = "the effect of " + " with ".join(f"({part.comparison})" for part in [first, *between])
+    return Words(f"{effect} at {last.target}", f"that at {last.reference}", comparison)
 
 
 def sum_in_words(spec: Any, weights: np.ndarray) -> Words:

@@ -19,6 +19,7 @@ _MIN_COUNTS = 10
 _N_FOLDS = 5
 _ENOUGH_HELD_OUT = 200
 _MIN_Z = 2.5
+_MIN_TOTAL = 2  # beyond that, or noise alone would give a programme in one run of 25
 
 
 class Fold(NamedTuple):
@@ -67,12 +68,12 @@ class Sample:
 
         is_loud = np.argsort(-emphasis, kind="stable").argsort() < max(_MIN_FEATURES, _MAX_VALUES // len(cells))
         values = zscores.select(is_loud).dense() * emphasis[is_loud]
-        values -= values.mean(axis=0)
-        depths = zscores.times(emphasis[:, None] * of_depth)
-        removed = depths - depths.mean(axis=0), of_depth[is_loud].T
-        values -= np.matmul(*removed)
         design = preprocessor.design(dataset)
         design = ConfounderDesign(design.batch_of[cells], design.n_batches, design.covariates[cells])
+        values = _residuals(design, values)  # The preprocessor leaves a part of a small batch's mean.
+        depths = _residuals(design, zscores.times(emphasis[:, None] * of_depth))
+        removed = depths, of_depth[is_loud].T
+        values -= np.matmul(*removed)
         return cls(cells, zscores, emphasis, of_depth, values, removed, design, cells.searchsorted(drawn))
 
     def loadings(self) -> np.ndarray:
@@ -96,8 +97,7 @@ class Sample:
                 self.design.batch_of[~held_out], self.design.n_batches, self.design.covariates[~held_out]
             )
             # Centred together, the cells of a small batch would give each other away.
-            training = Projection(design, np.ones(len(design.batch_of))).residuals(self.values[~held_out])
-            yield Fold(held_out, _svd(training.astype(np.float32), MAX_PROGRAMS)[2].T)
+            yield Fold(held_out, _svd(_residuals(design, self.values[~held_out]), MAX_PROGRAMS)[2].T)
 
 
 class Support(NamedTuple):
@@ -147,7 +147,7 @@ def n_supported(z: np.ndarray) -> int:
     >>> n_supported(np.array([8, 1, 5, 0, 3])), n_supported(np.array([2, 0, 3]))
     (3, 0)
     """
-    return int(np.argmax(np.r_[0, np.cumsum(z - _MIN_Z)]))
+    return int(np.argmax(np.r_[_MIN_TOTAL, np.cumsum(z - _MIN_Z)]))
 
 
 def varimax(loadings: np.ndarray) -> np.ndarray:
@@ -161,6 +161,15 @@ def varimax(loadings: np.ndarray) -> np.ndarray:
         if np.allclose(rotation, earlier, atol=1e-4):
             break
     return rotation
+
+
+def _residuals(design: ConfounderDesign, values: np.ndarray) -> np.ndarray:
+    """Take the batches' means and the covariates out of some values, in place."""
+    intercepts, slopes = Projection(design, np.ones(len(values), dtype=np.float32)).coefficients(values)
+    values -= intercepts.astype(np.float32)[design.batch_of]
+    if len(slopes):
+        values -= design.covariates.astype(np.float32) @ slopes.astype(np.float32)
+    return values
 
 
 def _svd(values: np.ndarray, n_most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -32,11 +32,13 @@ from scbinn._priors import GeneSets
 
 from ._components import MAX_CELLS, MAX_PROGRAMS, Sample, held_out_support, n_supported
 from ._hidden import WITH_STATES, hidden_table
-from ._naming import ROWS_TO_RESOLVE, Program, describe, leading_genes, rotated_programs, split_programs
+from ._naming import Program, describe, leading_genes, rotated_programs, split_programs
 from ._states import States, StateShifts, align_by_states
 
 _MIN_ROWS = 4
 _MAX_UNRESOLVED = 8
+_MANY_ROWS = 10 * MAX_PROGRAMS
+_MANY_CELLS = 150
 _CLEAR = 2  # times the noise: a programme that shows in a single cell
 
 
@@ -140,7 +142,7 @@ class ProgramModel:
             covariance,
         )
         # Cells have kinds only if there are many, and some programmes show in a single one.
-        has_kinds = len(sample.cells) >= ROWS_TO_RESOLVE and np.count_nonzero(support.ratios[:n_axes] > _CLEAR) > 1
+        has_kinds = len(sample.cells) >= _MANY_ROWS and np.count_nonzero(support.ratios[:n_axes] > _CLEAR) > 1
         has_kinds = bool(has_kinds and len(found) > 1)
         drawn = sample.cells[sample.shuffled]
         scores = model.scores(dataset)
@@ -150,12 +152,18 @@ class ProgramModel:
         around = None
         if dataset.graph is not None:
             around = _neighbor_means(dataset.graph, np.nan_to_num(scores))
-            programs["spatial"] = np.nansum(scores * around, axis=0, dtype=float) / np.nansum(np.square(scores), axis=0)
+            programs["spatial"] = _morans_i(scores, around, dataset.section_of)
             around = around[sample.cells]
         held_out = hidden_table(sample, folds, n_axes, around, tries_states=has_kinds)
         states = States.fit(scores[drawn]) if held_out["kept"].get(WITH_STATES, False) else None
-        _log(programs, held_out)
-        return replace(model, held_out=held_out, states=states)
+        model = replace(model, held_out=held_out, states=states)
+        _log(model)
+        return model
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the rows were enough to tell the programmes apart, without the terms."""
+        return _is_resolved(self.preprocessor)
 
     def read(self, data: Data, *, fill_missing: bool, check_scale: bool, with_graph: bool = False) -> Dataset:
         """Align any data with the model, and check that it is like the training data."""
@@ -200,6 +208,12 @@ class ProgramModel:
         return float(kept / total) if total else 1.0
 
 
+def _is_resolved(preprocessor: Preprocessor) -> bool:
+    """Single cells, whose values are mostly zero, differ in more ways than as many samples."""
+    profiles = [scaler.profile for scaler in preprocessor.scalers.values()]
+    return any(each.n_rows >= (_MANY_CELLS if each.zeros > 0.5 else _MANY_ROWS) for each in profiles)
+
+
 def _programs(
     components: np.ndarray,
     variances: np.ndarray,
@@ -210,7 +224,7 @@ def _programs(
 ) -> list[Program]:
     if not len(variances):
         return []
-    if len(sample.cells) >= ROWS_TO_RESOLVE:
+    if _is_resolved(preprocessor):
         found = rotated_programs(components[:, : len(variances)], sets)
     else:
         units = sample.emphasis * np.concatenate([scaler.scale for scaler in preprocessor.scalers.values()])
@@ -249,11 +263,23 @@ def _neighbor_means(graph: sparse.csr_array, values: np.ndarray) -> np.ndarray:
     return edges @ values / np.maximum(edges.sum(axis=1), 1e-30)[:, None]
 
 
-def _log(programs: pd.DataFrame, held_out: pd.DataFrame) -> None:
+def _morans_i(scores: np.ndarray, around: np.ndarray, section_of: np.ndarray | None) -> np.ndarray:
+    """Regress the neighbours' means on the cells' own scores. What sets whole sections apart is no pattern in them."""
+    own = pd.DataFrame(scores)
+    own -= own.mean() if section_of is None else own.groupby(section_of).transform("mean")
+    return ((own * around).sum() / (np.square(own).sum() + 1e-30)).to_numpy(float)
+
+
+def _log(model: ProgramModel) -> None:
+    programs = model.programs
     if programs.empty:
         logger.warning("There is no programme: in held-out rows, no features predict others.")
         return
     logger.info(
         f"{len(programs)} programme(s), of which {programs['annotated'].sum()} have a term's name. The model predicts "
-        f"{held_out.query('kept')['r2'].max():.0%} of the variance of hidden values."
+        f"{model.held_out.query('kept')['r2'].max():.0%} of the variance of hidden values."
     )
+    if not model.is_resolved:
+        logger.info(
+            "So few rows cannot tell apart processes that move together. Several programmes may follow one cause."
+        )

@@ -11,9 +11,8 @@ from scbinn._base.messages import ALPHA
 from scbinn._priors import GeneSets
 from scbinn._ranking import Members, Standing
 
-from ._components import MAX_PROGRAMS, varimax
+from ._components import varimax
 
-ROWS_TO_RESOLVE = 10 * MAX_PROGRAMS
 _N_LEADING = 10
 _N_IN_NAME = 3
 _MIN_OWN = 3  # of the leading genes

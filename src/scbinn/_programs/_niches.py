@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score, euclidean_distances, silhouette_score
+from sklearn.metrics import adjusted_rand_score, euclidean_distances, homogeneity_score, silhouette_score
 
 from scbinn._base.messages import logger
 from scbinn._batching import Neighborhoods
@@ -17,6 +17,7 @@ from ._model import ProgramModel
 from ._surroundings import Tissue
 
 MAX_NICHES = 100
+_MAX_BY_SECTION = 0.7
 _N_DIMENSIONS = 10
 _MAX_CELLS = 20_000
 _FEWEST = 3  # Two always look best, and say little.
@@ -57,6 +58,13 @@ def find_niches(model: ProgramModel, dataset: Dataset, n_niches: int | None, rng
 
     codes = np.full(dataset.n_cells, -1)
     codes[cells] = _cluster(points, dataset.confounders.cell_batches[cells], n_niches, rng)
+    assert dataset.section_of is not None
+    in_own_sections = homogeneity_score(codes[cells], dataset.section_of[cells]) > _MAX_BY_SECTION
+    if in_own_sections and codes.max() > 0 and dataset.setup.batch_key is None:
+        logger.warning(
+            "The niches mostly tell whole sections apart. If those differ for technical reasons, name them as the "
+            "batch_key, and train again."
+        )
     return Niches(codes, hops, scores.copy())
 
 

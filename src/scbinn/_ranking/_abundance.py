@@ -36,7 +36,7 @@ def abundance_rows(comparison: Comparison, n_cells: np.ndarray, kinds: list[Labe
     return table.assign(
         name=[f"Abundance of {kind}" for kind in kinds],
         group=kinds,
-        direction=np.where(table["effect"] > 0, "up", "down"),
+        direction=np.select([table["effect"] > 0, table["effect"] < 0], ["up", "down"], "both").astype(object),
         pval=pvals,
         padj=np.minimum(pvals * len(kinds), 1),
         evidence="abundance",

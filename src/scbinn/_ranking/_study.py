@@ -83,7 +83,7 @@ class Study:
                     yield place, group
                 else:
                     untested.append(kind)
-        needs = f"at least {_MIN_REPLICATES} replicates and {_MIN_CELLS} cells on either side"
+        needs = f"at least {_MIN_REPLICATES} replicates of {self.unit} and {_MIN_CELLS} cells on either side"
         if len(untested) == len(self.wholes) * len(self.kinds.names):
             raise Refusal(
                 f"There is nothing to compare within any group of by={self.question.by!r}. One needs {needs}."

@@ -13,7 +13,7 @@ from scbinn._anndata.access import Data, obs_column
 from scbinn._anndata.graphs import is_spatial
 from scbinn._checks import checked_setup, find_coordinates
 from scbinn._data import Setup
-from scbinn._programs import ROWS_TO_RESOLVE, ProgramModel
+from scbinn._programs import ProgramModel
 from scbinn.pl._style import wrapped
 
 from ._analysis import KEY
@@ -91,7 +91,7 @@ def _verdict(fitted: ProgramModel, n_rows: int, niches: pd.DataFrame | None, war
             f"The strongest programmes: {'; '.join(programs['name'].head(_N_NAMED))}.",
             f"In rows that it was not fitted to, the model predicts {r2:.0%} of the variance of hidden values.",
         ]
-    if n_rows < ROWS_TO_RESOLVE:
+    if not fitted.is_resolved:
         few = (
             f"{n_rows:,} rows cannot tell apart processes that move together. Several programmes may follow one cause."
         )
@@ -151,7 +151,7 @@ def _methods(data: Data, fitted: ProgramModel, rng: Any, *, with_niches: bool) -
     priors = joined(
         f"{key} ({params['release']})" if params.get("release") else key for key, params in fitted.plan.priors.items()
     )
-    if data.n_obs < ROWS_TO_RESOLVE:
+    if not fitted.is_resolved:
         sentences.append(f"Each was shared out among the terms of {priors} whose genes stood out along it.")
     else:
         sentences.append(f"They were rotated by varimax, and named for a term of {priors} where its genes led.")

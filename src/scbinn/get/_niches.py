@@ -9,6 +9,7 @@ from scbinn._anndata.access import Data, check_data, has_column, lookup, obs_col
 from scbinn._anndata.labels import plain
 from scbinn._base.arguments import check_count
 from scbinn._base.messages import Refusal, quietly
+from scbinn._base.versions import Record
 from scbinn._data import Preprocessor, Setup, all_features, feature_table, one_hot, read_dataset
 
 KINDS = ["programme", "cell type", "gene"]
@@ -29,7 +30,7 @@ def niches(data: Data, *, key: str = "niche", n_top: int | None = 5) -> pd.DataF
     Returns
     -------
     A row for each `niche` and programme, cell type or gene: its `kind`, `id` and `name`, and its `effect`. That is its
-    mean in the niche less that in the other cells, in standard deviations and without the setup's batches and
+    mean in the niche less that in the other cells, in standard deviations and without the model's batches and
     covariates. A cell type, of the setup's `cell_type_key`, also has its `share` of the niche's `n_cells`.
 
     Examples
@@ -53,10 +54,12 @@ def niches(data: Data, *, key: str = "niche", n_top: int | None = 5) -> pd.DataF
         raise Refusal(f"obs[{key!r}] has a single niche, so there is nothing to set it apart from.")
     codes = labels.cat.codes.to_numpy()
     members = one_hot(codes.clip(min=0), codes.max() + 1, (codes >= 0).astype(float))
-    setup = Setup.read(data) if slots.SETUP in data.uns else Setup()
-    tables = [_programs(data, key, members), _genes(data, setup, members)]
-    if setup.cell_type_key not in (None, key) and has_column(data, str(setup.cell_type_key)):
-        tables.append(_cell_types(plain(obs_column(data, str(setup.cell_type_key), "cell_type_key")), members))
+    record = slots.read_record(data, f"{key}_programs", slots.NICHES)
+    setup = Setup.restored(record["setup"])
+    tables = [_programs(data, key, record, members), _genes(data, setup, members)]
+    types_key = setup.cell_type_key or data.uns.get(slots.SETUP, {}).get("cell_type_key")
+    if types_key not in (None, key) and has_column(data, types_key):
+        tables.append(_cell_types(plain(obs_column(data, types_key, "cell_type_key")), members))
 
     table = pd.concat(tables).astype({"kind": pd.CategoricalDtype(KINDS)})
     table = table.sort_values(["niche", "kind", "effect"], ascending=[True, True, False], kind="stable")
@@ -67,8 +70,7 @@ def niches(data: Data, *, key: str = "niche", n_top: int | None = 5) -> pd.DataF
     return table.reindex(columns=["niche", "kind", "id", "name", "effect", "share", "n_cells"]).reset_index(drop=True)
 
 
-def _programs(data: Data, key: str, members: sparse.csr_array) -> pd.DataFrame:
-    record = slots.read_record(data, f"{key}_programs", slots.NICHES)
+def _programs(data: Data, key: str, record: Record, members: sparse.csr_array) -> pd.DataFrame:
     scores = np.nan_to_num(np.asarray(lookup(data, "obsm", f"{key}_programs", "key")[0]))
     return _effects("programme", record["ids"], record["names"], members.T @ scores / scores.std(axis=0), members)
 

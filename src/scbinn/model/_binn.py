@@ -595,7 +595,10 @@ class BINN(ScviModel):
         return table if indices is None else table.iloc[rows]
 
     def get_loadings(self) -> pd.DataFrame:
-        """Return features by `programs`: how much each feature rises with each, damped where it varies little."""
+        """Return features by `programs`: how much each feature rises with each, damped where it varies little.
+
+        Where few rows' contrast is shared out among terms, the features that a programme did not take have 0.
+        """
         fitted = self.program_model
         return pd.DataFrame(
             fitted.loadings.copy(), feature_table(fitted.plan.features)["id"].array, fitted.programs.index

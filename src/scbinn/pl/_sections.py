@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from scbinn._anndata import slots
-from scbinn._anndata.access import Data, complete_column, lookup
+from scbinn._anndata.access import Data, complete_column, has_column, lookup, obs_column
 from scbinn._anndata.columns import section_columns
 from scbinn._anndata.spatial import region_key
 from scbinn._base.arguments import chosen, listed
@@ -27,9 +27,13 @@ def coordinates(data: Data, spatial_key: str) -> np.ndarray:
 
 
 def section_key(data: Data, xy: np.ndarray) -> str | None:
-    """Find the column that parts the cells into the most sections that would lie on top of each other."""
+    """Find the column by which the spatial graph was built, or else the one with the most overlapping sections."""
+    recorded = data.uns.get("spatial_neighbors", {}).get("params", {}).get("library_key")
+    if isinstance(recorded, str) and has_column(data, recorded):
+        return recorded
     n_sections = _overlapping_columns(data, xy, np.flatnonzero(np.isfinite(xy).all(axis=1)))
-    return max(n_sections, key=n_sections.__getitem__, default=None)
+    complete = [column for column in n_sections if obs_column(data, column, "library_key").notna().all()]
+    return max(complete, key=n_sections.__getitem__, default=None)
 
 
 def sections(

@@ -67,11 +67,14 @@ def find_niches(
     fitted = model.program_model
     if n_niches is not None:
         check_count("n_niches", n_niches, maximum=min(_programs.MAX_NICHES, data.n_obs))
-    graph_key = fitted.plan.setup.graph_key
+    setup = fitted.plan.setup
+    if key_added in [setup.batch_key, setup.group_key, setup.sample_key, *setup.covariate_arguments]:
+        raise ValueError(f"key_added={key_added!r} is a column that the setup names. Choose another.")
+    graph_key = setup.graph_key
     if graph_key is None or not is_spatial(data, graph_key):
         raise Refusal(
-            "Niches need a spatial graph. Run sb.pp.spatial_neighbors, set the data up with graph_key='spatial', and "
-            "train again."
+            f"Niches need a spatial graph, and the model has graph_key={graph_key!r}. Run sb.pp.spatial_neighbors, or "
+            "give your own graph a key with 'spatial' in it. Then name that in the setup, and train again."
         )
     dataset = fitted.read(data, fill_missing=fill_missing, check_scale=check_scale, with_graph=True)
     with kernel_threads(), one_blas_thread():
@@ -84,4 +87,6 @@ def find_niches(
     data.uns.pop(f"{key_added}_colors", None)
     data.obsm[f"{key_added}_programs"] = scores
     names = {"ids": fitted.programs.index.tolist(), "names": fitted.programs["name"].tolist()}
-    data.uns[f"{key_added}_programs"] = slots.NICHES.stamp({**names, "hops": hops, "model": model.fingerprint})
+    data.uns[f"{key_added}_programs"] = slots.NICHES.stamp(
+        {**names, "hops": hops, "model": model.fingerprint, "setup": setup.stored}
+    )
