@@ -25,7 +25,8 @@ _MOST = 12
 _CELLS_PER_NICHE = 10
 _N_JUDGED = 1000
 _N_TRIALS = 5
-_MARGIN = 0.1  # Of numbers that do about as well, the smallest is taken.
+_USUAL = 5.5
+_LOG_SPREAD = 0.7
 _CELLS_PER_TRIAL = 1500
 
 
@@ -86,12 +87,13 @@ def _cluster(points: np.ndarray, batch_of: np.ndarray, n_niches: int | None, rng
         silhouettes = [
             silhouette_score(distances, each, metric="precomputed") if np.ptp(each) else 0 for each in trials
         ]
-        return float(agreement * np.mean(silhouettes))
+        # Where a tissue is a continuum, all numbers do alike, and the choice would be chance.
+        prior = np.exp(-np.square(np.log(n_clusters / _USUAL) / _LOG_SPREAD) / 2)
+        return float(agreement * np.mean(silhouettes) * prior)
 
     if n_niches is None:
         judged = rng.permutation(len(points))[:_N_JUDGED]
         distances = euclidean_distances(points[judged])
-        merits = pd.Series({n: merit(n) for n in range(_FEWEST, min(_MOST, len(points) // _CELLS_PER_NICHE) + 1)})
-        n_niches = min(merits.index[merits >= merits.max() - _MARGIN * abs(merits.max())], default=1)
+        n_niches = max(range(_FEWEST, min(_MOST, len(points) // _CELLS_PER_NICHE) + 1), key=merit, default=1)
     clusters = pd.Series(fit(n_niches, _MAX_CELLS).log_odds(points, batch_of).argmax(axis=1))
     return clusters.value_counts().index.get_indexer(clusters)
