@@ -57,7 +57,8 @@ class Sample:
     @classmethod
     def draw(cls, dataset: Dataset, preprocessor: Preprocessor, cells: np.ndarray, rng: np.random.Generator) -> Self:
         """Take the marked cells, or a random share of them."""
-        drawn = rng.permutation(dataset.order[cells[dataset.order]])[:MAX_CELLS]
+        is_wide = sum(matrix.n_features for matrix in dataset.matrices.values()) > _MIN_FEATURES
+        drawn = rng.permutation(dataset.order[cells[dataset.order]])[: MAX_CELLS // 2 if is_wide else MAX_CELLS]
         cells = np.sort(drawn)
         zscores = preprocessor.zscores(dataset).load(np.bincount(cells, minlength=dataset.n_cells) > 0)
         scalers = preprocessor.scalers
