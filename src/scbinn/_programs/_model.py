@@ -142,8 +142,8 @@ class ProgramModel:
             covariance,
         )
         # Cells have kinds only if there are many, and some programmes show in a single one.
-        has_kinds = len(sample.cells) >= _MANY_ROWS and np.count_nonzero(support.ratios[:n_axes] > _CLEAR) > 1
-        has_kinds = bool(has_kinds and len(found) > 1)
+        n_clear = int(np.sum(support.ratios[:n_axes] > _CLEAR))
+        has_kinds = len(sample.cells) >= _MANY_ROWS and min(n_clear, len(found)) > 1
         drawn = sample.cells[sample.shuffled]
         scores = model.scores(dataset)
         if has_kinds:
