@@ -18,6 +18,10 @@ class ConfounderDesign:
     n_batches: int
     covariates: np.ndarray
 
+    def of_cases(self, cases: np.ndarray) -> "ConfounderDesign":
+        """Keep some cases, by their places or a mask."""
+        return ConfounderDesign(self.batch_of[cases], self.n_batches, self.covariates[cases])
+
 
 class ConfounderCoefficients(NamedTuple):
     """(batches x columns) of `intercepts`, and (terms x columns) of `slopes`."""

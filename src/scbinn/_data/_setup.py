@@ -103,6 +103,10 @@ class Setup:
         """Keep all else."""
         return replace(self, labels_key=None, time_key=None, task=None)
 
+    def cell_by_cell(self) -> Self:
+        """Drop the label, the samples and the groups, so that each cell is a case."""
+        return replace(self.without_label(), sample_key=None, group_key=None)
+
     @property
     def noun(self) -> str:
         """What to call the cases. Unless rows come in groups or samples, each may be a patient."""

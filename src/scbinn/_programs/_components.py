@@ -69,8 +69,7 @@ class Sample:
 
         is_loud = np.argsort(-emphasis, kind="stable").argsort() < max(_MIN_FEATURES, _MAX_VALUES // len(cells))
         values = zscores.select(is_loud).dense() * emphasis[is_loud]
-        design = preprocessor.design(dataset)
-        design = ConfounderDesign(design.batch_of[cells], design.n_batches, design.covariates[cells])
+        design = preprocessor.design(dataset).of_cases(cells)
         values = _residuals(design, values)  # The preprocessor leaves a part of a small batch's mean.
         depths = _residuals(design, zscores.times(emphasis[:, None] * of_depth))
         removed = depths, of_depth[is_loud].T
@@ -94,11 +93,9 @@ class Sample:
         step = max(n_cells // _N_FOLDS, 1)
         for start in range(0, min(n_cells - step + 1, _ENOUGH_HELD_OUT), step):
             held_out = np.isin(np.arange(n_cells), np.roll(self.shuffled, -start)[: max(step, 2)])
-            design = ConfounderDesign(
-                self.design.batch_of[~held_out], self.design.n_batches, self.design.covariates[~held_out]
-            )
             # Centred together, the cells of a small batch would give each other away.
-            yield Fold(held_out, _svd(_residuals(design, self.values[~held_out]), MAX_PROGRAMS)[2].T)
+            training = _residuals(self.design.of_cases(~held_out), self.values[~held_out])
+            yield Fold(held_out, _svd(training, MAX_PROGRAMS)[2].T)
 
 
 class Support(NamedTuple):

@@ -65,7 +65,7 @@ class ProgramPlan:
 
     def read(self, data: Data, *, with_graph: bool, fill_missing: bool = False, for_training: bool = True) -> Dataset:
         """Read some data cell by cell, whatever samples those belong to."""
-        setup = replace(self.setup, sample_key=None, group_key=None)
+        setup = self.setup.cell_by_cell()
         if with_graph:
             check_graph(data, self.setup, for_training=False)
         return read_dataset(
@@ -198,11 +198,11 @@ class ProgramModel:
         scalers = self.preprocessor.scalers
         n_rows = min(max(scaler.profile.n_rows for scaler in scalers.values()), MAX_CELLS)
         emphasis = damped_sd(scalers)
+        varies = emphasis > 0
         # The others fall only because these take up the total, which a smaller panel does not show.
-        signals = (
-            np.square(self.loadings[emphasis > 0].clip(min=0) / emphasis[emphasis > 0, None]) - 1 / n_rows
-        )  # less chance
-        is_present = ~self.preprocessor.zscores(dataset).absent[emphasis > 0]
+        rising = self.loadings[varies].clip(min=0) / emphasis[varies, None]
+        signals = np.square(rising) - 1 / n_rows  # Chance alone gives that much.
+        is_present = ~self.preprocessor.zscores(dataset).absent[varies]
         sums = np.stack([signals[is_present].sum(axis=0), signals.sum(axis=0)]).clip(min=0)
         kept, total = sums / (1 + sums) @ self.programs["variance"].to_numpy()
         return float(kept / total) if total else 1.0

@@ -62,8 +62,9 @@ def split_programs(
         standing = Standing(np.roll(contrasts, -axis, axis=0), modalities[is_used], one_sided=False)
         parts = {}
         for term, score in _standing_out(standing, members, is_free, is_used):
-            part = _led_by(own, sets.members[[term]].toarray()[0], is_free)
-            is_free &= (part == 0) & (sets.members[[term]].toarray()[0] == 0)
+            signs = sets.members[[term]].toarray()[0]
+            part = _led_by(own, signs, is_free)
+            is_free &= (part == 0) & (signs == 0)
             parts[term] = part, score**2
         total = sum(share for _, share in parts.values())
         for term, (part, share) in (parts or {-1: (own, 1)}).items():

@@ -45,7 +45,8 @@ def find_niches(model: ProgramModel, dataset: Dataset, n_niches: int | None, rng
     cells = dataset.order[~np.isnan(components[dataset.order, 0])]
     neighborhoods = Neighborhoods.of(dataset.graph[cells][:, cells], np.arange(len(cells)), [], is_tissue=True)
     tissue = Tissue(neighborhoods, rng.random(len(cells), dtype=np.float32))
-    components = components[cells] - components[cells].mean(axis=0)
+    components = components[cells]
+    components -= components.mean(axis=0)
     if not tissue.has_structure(components):
         logger.warning("Neighbouring cells are no more alike than any others, so any niches would be noise.")
         n_niches = n_niches or 1

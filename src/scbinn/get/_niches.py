@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -77,8 +75,7 @@ def _programs(data: Data, key: str, record: Record, members: sparse.csr_array) -
 
 def _genes(data: Data, setup: Setup, members: sparse.csr_array) -> pd.DataFrame:
     features = all_features(data)
-    of_cells = replace(setup.without_label(), sample_key=None, group_key=None)
-    dataset = read_dataset(data, of_cells, features, with_graph=False)
+    dataset = read_dataset(data, setup.cell_by_cell(), features, with_graph=False)
     with quietly():
         zscores = Preprocessor.fit(dataset, members.sum(axis=1) > 0).zscores(dataset)
     named = feature_table(features)
